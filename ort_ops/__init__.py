@@ -1,0 +1,1 @@
+"""Fast Softmax, LogSoftmax, ArgMax and ReduceSum for ONNX Runtime."""

@@ -1,0 +1,1 @@
+"""ORT's C interface: registration, the plan cache and its replay."""
