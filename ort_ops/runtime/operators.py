@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from ort_ops.errors import OrtOpsError
 from ort_ops.ops.shapes import Shape
 from ort_ops.runtime.plan import Plan
 
@@ -56,3 +57,8 @@ def register(schema: Schema) -> None:
 
 def registered() -> list[Schema]:
     return list(_schemas.values())
+
+
+def describe_error(error: BaseException) -> str:
+    """The text that ORT puts in the exception that the user gets."""
+    return str(error) if isinstance(error, OrtOpsError) else f"{type(error).__name__}: {error}"

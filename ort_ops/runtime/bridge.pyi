@@ -1,0 +1,6 @@
+from collections.abc import Sequence
+
+from ort_ops.runtime.plan import Plan
+
+def replay(plan: Plan, addresses: Sequence[int], on_gpu: bool, stream: int = 0) -> None: ...
+def statistics() -> dict[str, int]: ...
