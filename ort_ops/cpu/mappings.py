@@ -1,0 +1,202 @@
+"""The two ways to lay vectors over a tile, each written once for every op."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from ort_ops.cpu.control import Pointer, Variables, loop, stack_array, when
+from ort_ops.cpu.monoids import Monoid, State
+from ort_ops.cpu.sites import Site, Span, Table, clamped_spans, overlapping_spans, whole_spans
+from ort_ops.cpu.tiles import Segment, Tile
+from ort_ops.cpu.values import Value, at_most, constant, shuffle
+from ort_ops.cpu.variant import LANES, Access, Variant, table_rows
+
+
+class Fold(NamedTuple):
+    """Reductions that share one pass over a tile."""
+
+    monoids: Sequence[Monoid]
+    inputs: Callable[[Site], Sequence[Value]]
+    """One for each monoid."""
+
+    def start(self, lanes: int) -> list[Variables]:
+        return [
+            Variables([value.spread(lanes) for value in monoid.identity()])
+            for monoid in self.monoids
+        ]
+
+    def add(self, states: list[Variables], site: Site, index: Value, fresh: Value | None) -> None:
+        for monoid, state, x in zip(self.monoids, states, self.inputs(site), strict=True):
+            state.set(monoid.add(state.get(), x, index, fresh))
+
+
+class Mapping(ABC):
+    def __init__(self, variant: Variant, tile: Tile) -> None:
+        self.variant, self.tile = variant, tile
+
+    @abstractmethod
+    def rows(self) -> Iterator[Site]:
+        """Vectors of the tile's rows, at their first element."""
+
+    @abstractmethod
+    def elements(self) -> Iterator[Site]: ...
+
+    @abstractmethod
+    def _fold_segment(self, fold: Fold, segment: Segment) -> Iterator[tuple[Value, list[State]]]:
+        """Yields a slot of the tile's tables and the states of the rows from there on."""
+
+    def new_table(self, dtypes: Sequence[str]) -> Table:
+        return Table(
+            [stack_array(dtype, table_rows(self.variant.body) + LANES) for dtype in dtypes]
+        )
+
+    def fold(self, fold: Fold) -> list[Table]:
+        """Each monoid's totals."""
+        tables = [
+            self.new_table(
+                [value.dtype for value in monoid.promote(monoid.identity(), constant(0))]
+            )
+            for monoid in fold.monoids
+        ]
+        for segment in self.tile.segments():
+            for row, states in self._fold_segment(fold, segment):
+                for monoid, table, state in zip(fold.monoids, tables, states, strict=True):
+                    total = Variables(monoid.promote(state, segment.start))
+                    with when(~segment.is_first):
+                        total.set(monoid.merge(table.read(row, state[0].lanes), total.get()))
+                    table.write(row, total.get())
+        return tables
+
+    def _main_spans(self, size: Value) -> Iterator[Span]:
+        if not self.variant.underfilled:
+            yield from whole_spans(size, self.variant.width)
+
+    def _last_spans(self, size: Value) -> Iterator[Span]:
+        if self.variant.underfilled:
+            return clamped_spans(size)
+        return overlapping_spans(size, size & -self.variant.width)
+
+    def _spans(self, size: Value) -> Iterator[Span]:
+        yield from self._main_spans(size)
+        yield from self._last_spans(size)
+
+
+class Across(Mapping):
+    """Each lane has a row: for strided axes, and for rows too short to fill vectors."""
+
+    def rows(self) -> Iterator[Site]:
+        spans = clamped_spans if self.variant.underfilled else overlapping_spans
+        for span in spans(self.tile.rows):
+            yield self._site(span, self.tile.origins)
+
+    def elements(self) -> Iterator[Site]:
+        for segment in self.tile.segments():
+            for span in self._spans(self.tile.rows):
+                for index in loop(0, segment.size):
+                    yield self._element(span, segment, index)
+
+    def _fold_segment(self, fold: Fold, segment: Segment) -> Iterator[tuple[Value, list[State]]]:
+        for span in self._spans(self.tile.rows):
+            states = fold.start(span.lanes)
+            for index in loop(0, segment.size):
+                fold.add(states, self._element(span, segment, index), index, None)
+            yield span.slot, [state.get() for state in states]
+
+    def _element(self, span: Span, segment: Segment, index: Value) -> Site:
+        stash_slot = (segment.slot + index) * self.tile.word("stash_pitch") + span.slot
+        site = self._site(span, segment.origins, stash_slot)
+        return site.moved(index, self.tile.element_walk.strides)
+
+    def _site(self, span: Span, origins: list[Pointer], stash_slot: Value | None = None) -> Site:
+        strides, accesses = self.tile.row_walk.strides, self.variant.accesses
+        return Site(span, origins, strides, accesses, span.slot, span.lanes, stash_slot)
+
+
+class Along(Mapping):
+    """Lanes run along a row. Rows finish a vector of them at a time, so short ones stay cheap."""
+
+    def rows(self) -> Iterator[Site]:
+        tile = self.tile
+        accesses = [Access.STRIDED] * len(tile.origins)
+        for span in clamped_spans(tile.rows):
+            yield Site(span, tile.origins, tile.row_walk.strides, accesses, span.slot, LANES)
+
+    def elements(self) -> Iterator[Site]:
+        for segment in self.tile.segments():
+            for row in loop(0, self.tile.rows):
+                for span in self._spans(segment.size):
+                    yield self._element(span, segment, row)
+
+    def _fold_segment(self, fold: Fold, segment: Segment) -> Iterator[tuple[Value, list[State]]]:
+        squares = [
+            Table([stack_array(value.dtype, LANES * LANES) for value in monoid.identity()])
+            for monoid in fold.monoids
+        ]
+        for first in loop(0, self.tile.rows, LANES):
+            count = at_most(self.tile.rows - first, LANES)
+            for row in loop(0, count):
+                states = self._fold_row(fold, segment, first + row)
+                for square, state in zip(squares, states, strict=True):
+                    square.write(row * LANES, state.get())
+            # Lanes past the tile's end repeat its last row.
+            slots = [at_most(constant(row), count - 1) * LANES for row in range(LANES)]
+            yield (
+                first,
+                [
+                    _merge_each(monoid, [square.read(slot, LANES) for slot in slots])
+                    for monoid, square in zip(fold.monoids, squares, strict=True)
+                ],
+            )
+
+    def _fold_row(self, fold: Fold, segment: Segment, row: Value) -> list[Variables]:
+        states = fold.start(self.variant.width)
+        for span in self._main_spans(segment.size):
+            fold.add(states, self._element(span, segment, row), span.indices(), span.fresh)
+        states = [
+            Variables(_narrow(monoid, state.get()))
+            for monoid, state in zip(fold.monoids, states, strict=True)
+        ]
+        for span in self._last_spans(segment.size):
+            fold.add(states, self._element(span, segment, row), span.indices(), span.fresh)
+        return states
+
+    def _element(self, span: Span, segment: Segment, row: Value) -> Site:
+        tile = self.tile
+        stash_slot = row * tile.word("stash_pitch") + segment.slot + span.slot
+        strides, accesses = tile.element_walk.strides, self.variant.accesses
+        site = Site(span, segment.origins, strides, accesses, row, 1, stash_slot)
+        return site.moved(row, tile.row_walk.strides)
+
+
+def _merge_lanes(
+    monoid: Monoid, first: State, second: State, lanes: Sequence[int], distance: int
+) -> State:
+    """Merges each of `lanes`, numbered through both states, with the one `distance` after it."""
+    left, right = (
+        [
+            shuffle(a, b, [lane + shift for lane in lanes])
+            for a, b in zip(first, second, strict=True)
+        ]
+        for shift in (0, distance)
+    )
+    return monoid.merge(left, right)
+
+
+def _narrow(monoid: Monoid, state: State) -> State:
+    while state[0].lanes > LANES:
+        half = state[0].lanes // 2
+        state = _merge_lanes(monoid, state, state, range(half), half)
+    return state
+
+
+# Hosts shuffle cheaply within 128 bits, so only the last round moves lanes between the halves.
+_NEIGHBOURS = (0, 2, 8, 10, 4, 6, 12, 14)
+_HALVES = (0, 1, 2, 3, 8, 9, 10, 11)
+
+
+def _merge_each(monoid: Monoid, states: list[State]) -> State:
+    """Lane n of the result merges all lanes of `states[n]`."""
+    for lanes, distance in ((_NEIGHBOURS, 1), (_NEIGHBOURS, 1), (_HALVES, 4)):
+        pairs = zip(states[::2], states[1::2], strict=True)
+        states = [_merge_lanes(monoid, first, second, lanes, distance) for first, second in pairs]
+    return states[0]
