@@ -1,0 +1,1 @@
+"""Running a model with our ops and without, and judging the results."""
