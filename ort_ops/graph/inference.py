@@ -1,0 +1,56 @@
+"""The types and shapes of a model's values, worked out without its weights."""
+
+from math import prod
+
+from onnx import GraphProto, ModelProto, ValueInfoProto, checker, helper, shape_inference
+
+from ort_ops.graph.files import LARGE_TENSOR_BYTES, is_external
+from ort_ops.graph.traversal import input_names, nested
+
+# Below this IR version an initializer is a constant even when it is listed as an input.
+OVERRIDABLE_SINCE_IR = 4
+
+
+def infer_types(model: ModelProto) -> GraphProto:
+    """A copy of the main graph, node for node, with all the `value_info` that ONNX can infer."""
+    source = model.graph
+    light = ModelProto(
+        ir_version=max(model.ir_version, OVERRIDABLE_SINCE_IR),
+        opset_import=model.opset_import,
+        functions=model.functions,
+    )
+    graph = light.graph
+    for field in ("node", "input", "output", "value_info"):
+        getattr(graph, field).extend(getattr(source, field))
+    inputs = set(input_names(source))
+    for tensor in source.initializer:
+        if tensor.name in inputs and model.ir_version >= OVERRIDABLE_SINCE_IR:
+            continue
+        if prod(tensor.dims) < LARGE_TENSOR_BYTES // 16 and not is_external(tensor):
+            graph.initializer.append(tensor)
+        elif tensor.name not in inputs:
+            graph.input.append(
+                helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+            )
+    try:
+        inferred = shape_inference.infer_shapes(light).graph
+    except (shape_inference.InferenceError, checker.ValidationError, ValueError):
+        # Whether the model is valid is for ORT to say. Declared types are enough to go on with.
+        return graph
+    return inferred
+
+
+def declared_symbols(graph: GraphProto) -> set[str]:
+    """The model's own names for dimensions, as opposed to those that inference makes up."""
+    return {
+        dimension.dim_param
+        for inner in nested(graph)
+        for value in described_values(inner)
+        for dimension in value.type.tensor_type.shape.dim
+    }
+
+
+def described_values(container: object) -> list[ValueInfoProto]:
+    if isinstance(container, GraphProto):
+        return [*container.value_info, *container.input, *container.output]
+    return []

@@ -1,0 +1,113 @@
+"""Undoes a rewrite, by putting each of our functions' bodies back in the place of its call."""
+
+from collections import ChainMap
+from collections.abc import Iterator
+
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, helper
+
+from ort_ops.graph import functions
+from ort_ops.graph.files import InvalidModelError
+from ort_ops.graph.inference import OVERRIDABLE_SINCE_IR
+from ort_ops.graph.rewriter import copy_model
+from ort_ops.graph.traversal import (
+    Container,
+    append_copies,
+    input_names,
+    keep_only,
+    label,
+    nested,
+    roots,
+    stock_op,
+    subgraphs,
+)
+from ort_ops.ops.program import DOMAIN
+
+_Bodies = dict[functions.FunctionKey, FunctionProto]
+
+
+def restore(model: ModelProto) -> ModelProto:
+    """A copy of `model` with the stock nodes back. Their order in the graph may differ."""
+    result = copy_model(model)
+    bodies = functions.our_functions(model.functions)
+    own = roots(result)
+    for root in own:
+        _restore(root, bodies, ChainMap())
+        importer = root if isinstance(root, FunctionProto) else result
+        imports = importer.opset_import
+        keep_only(imports, [entry for entry in imports if entry.domain != DOMAIN])
+    keep_only(result.functions, own[1:])
+
+    for function in bodies.values():
+        version = functions.metadata(function, functions.ORIGINAL_IR_VERSION) or ""
+        if version.isdecimal() and 0 < int(version[:3]) < functions.OVERLOADS_SINCE_IR:
+            result.ir_version = int(version[:3])
+    if result.ir_version < OVERRIDABLE_SINCE_IR:
+        _list_initializers(result.graph)
+    return result
+
+
+def _restore(container: Container, bodies: _Bodies, outer: ChainMap[str, None]) -> None:
+    defined = outer.new_child(dict.fromkeys(input_names(container)))
+    defined.update((name, None) for node in container.node for name in node.output)
+    if isinstance(container, GraphProto):
+        defined.update((tensor.name, None) for tensor in container.initializer)
+
+    constants: list[NodeProto] = []
+    nodes: list[NodeProto] = []
+    for node in list(container.node):
+        if node.domain != DOMAIN:
+            nodes.append(node)
+            continue
+        for member in _expand(node, bodies):
+            if stock_op(member) != "Constant":
+                nodes += append_copies(container.node, [member])
+            elif member.output[0] not in defined:
+                defined[member.output[0]] = None
+                was_initializer = functions.metadata(member, functions.WAS_INITIALIZER)
+                if was_initializer and isinstance(container, GraphProto):
+                    container.initializer.extend(entry.t for entry in member.attribute)
+                else:
+                    constants += append_copies(container.node, [member])
+    # Constants go first: an earlier node's subgraph may read them too.
+    keep_only(container.node, constants + nodes)
+    described = container.value_info
+    keep_only(
+        described, [value for value in described if not functions.metadata(value, functions.ADDED)]
+    )
+    for node in nodes:
+        for _, graph in subgraphs(node):
+            _restore(graph, bodies, defined)
+
+
+def _expand(call: NodeProto, bodies: _Bodies) -> Iterator[NodeProto]:
+    function = bodies.get((call.op_type, call.overload))
+    if (
+        function is None
+        or (len(function.input), len(function.output)) != (len(call.input), len(call.output))
+        or not all(node.output and stock_op(node) for node in function.node)
+    ):
+        raise InvalidModelError(f"cannot restore node {label(call)!r}: no function defines it")
+    formal, actual = (*function.input, *function.output), (*call.input, *call.output)
+    names = dict(zip(formal, actual, strict=True))
+    arguments = {attribute.name: attribute for attribute in call.attribute}
+    for template in function.node:
+        node = NodeProto()
+        node.CopyFrom(template)
+        node.input[:] = [names.get(name, name) for name in template.input]
+        node.output[:] = [names.get(name, name) for name in template.output]
+        for attribute in node.attribute:
+            if attribute.ref_attr_name in arguments:
+                attribute.CopyFrom(arguments[attribute.ref_attr_name])
+        yield node
+
+
+def _list_initializers(main: GraphProto) -> None:
+    """Old IR versions require every initializer to be an input too."""
+    for graph in nested(main):
+        assert isinstance(graph, GraphProto)
+        listed = set(input_names(graph))
+        graph.input.extend(
+            helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+            for tensor in graph.initializer
+            if tensor.name not in listed
+        )

@@ -1,0 +1,62 @@
+"""Elementwise nodes that ONNX Runtime folds into a kernel of its own.
+
+There they cost nothing, or hold a larger pattern together, so our chains stop short of them.
+"""
+
+from onnx import NodeProto
+
+from ort_ops.graph.scope import Scope
+
+_MATRIX_PRODUCTS = {"MatMul", "FusedMatMul"}
+_NORMALIZATIONS = {"LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"}
+
+
+def stock_fuses(node: NodeProto, scope: Scope) -> bool:
+    op = node.op_type
+    variables = [name for name in node.input if name and not scope.is_constant(name)]
+    constants = [scope.shape(name) for name in node.input if scope.is_constant(name)]
+    before = _private_writer(variables[0], scope) if len(variables) == 1 else None
+    reader = scope.only_reader(node.output[0])
+    after = None if reader is None else reader.op_type
+
+    if op in ("Relu", "Clip"):
+        return before in ("Conv", "Gemm", "BatchNormalization")
+    if op in ("Add", "Mul") and before == "Conv" and constants:
+        return True
+    if op == "Add" and before in _MATRIX_PRODUCTS and constants:
+        return len(constants[0] or ()) == 1  # A bias, for Gemm.
+    if op == "Add" and after in _NORMALIZATIONS:
+        return True  # A residual, for SkipLayerNormalization.
+    scales = op == "Mul" or (op == "Div" and scope.is_constant(node.input[1]))
+    if scales and constants in ([()], [(1,)]) and _MATRIX_PRODUCTS & {before, after}:
+        return True
+    return op in ("Add", "Mul", "Div") and _ends_normalization(node, scope)
+
+
+def _private_writer(name: str, scope: Scope) -> str | None:
+    """The op that writes a value which has just one reader."""
+    writer = scope.writer(name)
+    return None if writer is None or scope.only_reader(name) is None else writer.op_type
+
+
+def _ends_normalization(node: NodeProto, scope: Scope) -> bool:
+    """Whether it is the division, scale or bias of a layer norm that is spelled out in steps."""
+    for op in ("Add", "Mul", "Cast"):
+        variables = [name for name in node.input if not scope.is_constant(name)]
+        if node.op_type == op and len(variables) == 1:
+            if (writer := scope.writer(variables[0])) is None:
+                return False
+            node = writer
+    return node.op_type in ("Div", "Mul") and any(_is_deviation(name, scope) for name in node.input)
+
+
+def _is_deviation(name: str, scope: Scope) -> bool:
+    """Whether it is sqrt(mean + epsilon), or the reciprocal of that."""
+    node = scope.writer(name)
+    if node is not None and node.op_type in ("Reciprocal", "Div") and node.input:
+        node = scope.writer(node.input[-1])
+    for op in ("Sqrt", "Add"):
+        if node is None or node.op_type != op or not node.input:
+            return False
+        node = scope.writer(node.input[0])
+    return node is not None and node.op_type == "ReduceMean"
