@@ -109,7 +109,7 @@ def _lraspp_feeds(batch: int) -> Feeds:
     return {"image": np.random.default_rng(0).standard_normal((batch, 3, 512, 512), np.float32)}
 
 
-MINILM = Network(_minilm, _minilm_feeds, ("embedding",), 32)
+MINILM = Network(_minilm, _minilm_feeds, ("sentence_embedding",), 32)
 DISTILGPT2 = Network(_distilgpt2, _distilgpt2_feeds, ("scores",), 8)
 LRASPP = Network(_lraspp, _lraspp_feeds, ("label", "confidence"), 8)
 
