@@ -232,7 +232,7 @@ class _Builder:
             # A gather still steps between positions when the data's own axis has one element.
             picked = outermost if self.gather is None else columns[self.axes[0]]
             reduced = [(1, (outermost[0], *picked[1:]))]
-        kept_sizes, kept_columns = zip(*(kept or [(1, outermost)]), strict=True)
+        kept_sizes, kept_columns = zip(*(kept or [(1, (0,) * len(layouts))]), strict=True)
         reduced_sizes, reduced_columns = zip(*reduced, strict=True)
         dense, *strides = map(
             Strides, zip(*kept_columns, strict=True), zip(*reduced_columns, strict=True)

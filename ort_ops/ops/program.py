@@ -5,6 +5,7 @@ well formed, so nothing after this module has to distrust a model's text.
 """
 
 import json
+import struct
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -108,6 +109,12 @@ class Program:
         _require(op not in _TAKES_ONE_AXIS or len(step.axes) == 1, f"{op} takes one axis")
         _require(op != "Unsqueeze" or len(step.axes) <= MAX_RANK, f"{op} has too many axes")
 
+    def widened(self) -> "Program":
+        """The same program with float32 in place of float16."""
+        types = tuple("float32" if dtype == "float16" else dtype for dtype in self.input_types)
+        steps = tuple(_widen(step) if step.dtype == "float16" else step for step in self.steps)
+        return Program(types, steps, self.outputs, self.shape_inputs)
+
     def to_json(self) -> str:
         defaults = Step._field_defaults
         steps = [
@@ -165,6 +172,11 @@ def result_type(step: Step, operands: list[str]) -> str:
         _require(len(set(operands)) == 1, f"{op} mixes the types {operands}")
         return "bool" if ELEMENTWISE[op].gives_bool else dtype
     return "int64" if op == "ArgMax" else dtype
+
+
+def _widen(step: Step) -> Step:
+    (value,) = struct.unpack("<e", (step.bits & 0xFFFF).to_bytes(2, "little"))
+    return step._replace(dtype="float32", bits=int.from_bytes(struct.pack("<f", value), "little"))
 
 
 def _parse_step(fields: dict[str, Any]) -> Step:

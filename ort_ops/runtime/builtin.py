@@ -101,10 +101,13 @@ def _fused(shape_inputs: int, node: Node) -> Planner:
             f"format version {version} is unknown; this release reads version {FORMAT_VERSION}"
         )
     program = Program.from_json(_attribute(node, "program", ""), shape_inputs)
-    input_types = [ONNX_CODE[dtype] for dtype in program.input_types]
+    if not node.on_gpu and node.output_types != _output_types(program):
+        # ORT's CPU provider turns a float16 node between float32-only neighbours into float32.
+        program = program.widened()
     # ORT sizes the outputs by the graph's types, so a mismatch would write out of bounds.
-    if node.output_types != tuple(ONNX_CODE[program.types[value]] for value in program.outputs):
+    if node.output_types != _output_types(program):
         raise InvalidNodeError("the node's outputs differ in number or type from its program's")
+    input_types = [ONNX_CODE[dtype] for dtype in program.input_types]
     if node.input_count != len(input_types):
         raise InvalidNodeError(
             f"the program takes {len(input_types)} inputs, not {node.input_count}"
@@ -118,6 +121,10 @@ def _fused(shape_inputs: int, node: Node) -> Planner:
         return plan_program(program, shapes, load_backend(node.on_gpu), aligned)
 
     return plan
+
+
+def _output_types(program: Program) -> tuple[int, ...]:
+    return tuple(ONNX_CODE[program.types[value]] for value in program.outputs)
 
 
 def _contents(entry: Input, name: str) -> Shape:
