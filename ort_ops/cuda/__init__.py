@@ -1,0 +1,1 @@
+"""The GPU back end: problem -> schedule -> CUDA source -> launches."""

@@ -1,0 +1,141 @@
+// Everything that only a GPU can do. The tests swap this file for one that runs on the host.
+
+#define DEVICE __device__ __forceinline__
+#define KERNEL(max_threads) extern "C" __global__ __launch_bounds__(max_threads) void
+#define BY_VALUE const __grid_constant__
+
+// Memory
+
+DEVICE char* shared_memory() {
+  extern __shared__ __align__(16) char memory[];
+  return memory;
+}
+
+template <class Unit> DEVICE void load_shared(const void* address, Unit& unit) { unit = *static_cast<const Unit*>(address); }
+template <class Unit> DEVICE void store_shared(void* address, Unit unit) { *static_cast<Unit*>(address) = unit; }
+
+// In PTX, because the compiler splits some plain vector accesses into words. Narrow units travel in
+// the low bits of a word.
+template <int Bytes>
+DEVICE void load_global(const void* address, unsigned* w) {
+  if constexpr (Bytes == 1) asm volatile("ld.global.u8 %0, [%1];" : "=r"(w[0]) : "l"(address));
+  if constexpr (Bytes == 2) asm volatile("ld.global.u16 %0, [%1];" : "=r"(w[0]) : "l"(address));
+  if constexpr (Bytes == 4) asm volatile("ld.global.u32 %0, [%1];" : "=r"(w[0]) : "l"(address));
+  if constexpr (Bytes == 8) asm volatile("ld.global.v2.u32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "l"(address));
+  if constexpr (Bytes == 16) {
+    asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "l"(address));
+  }
+}
+
+template <int Bytes>
+DEVICE void store_global(void* address, const unsigned* w) {
+  if constexpr (Bytes == 1) asm volatile("st.global.u8 [%0], %1;" ::"l"(address), "r"(w[0]));
+  if constexpr (Bytes == 2) asm volatile("st.global.u16 [%0], %1;" ::"l"(address), "r"(w[0]));
+  if constexpr (Bytes == 4) asm volatile("st.global.u32 [%0], %1;" ::"l"(address), "r"(w[0]));
+  if constexpr (Bytes == 8) asm volatile("st.global.v2.u32 [%0], {%1, %2};" ::"l"(address), "r"(w[0]), "r"(w[1]));
+  if constexpr (Bytes == 16) {
+    asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};"
+                 ::"l"(address), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]));
+  }
+}
+
+// 16 bytes from global to shared memory. From sm_80 on, the copy holds no register while in flight.
+DEVICE void start_copy(void* to, const void* from) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(
+                   static_cast<unsigned>(__cvta_generic_to_shared(to))),
+               "l"(from)
+               : "memory");
+#else
+  *static_cast<uint4*>(to) = *static_cast<const uint4*>(from);
+#endif
+}
+
+DEVICE void finish_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+
+// Keeps a global address in registers. Left alone, the compiler adds it up anew for every load.
+template <class T>
+DEVICE void pin(T*& address) { asm volatile("" : "+l"(address)); }
+
+// Threads
+
+DEVICE void block_barrier() { __syncthreads(); }
+
+DEVICE unsigned shuffle_xor(unsigned word, int distance) {
+  return __shfl_xor_sync(0xffffffff, word, distance);
+}
+
+// Lets the next kernel in the stream be scheduled, and waits until the previous one has finished
+// and its writes are visible. Nothing may touch global memory before this.
+DEVICE void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Clusters, from sm_90 on. Kernels for older devices never call these.
+
+DEVICE void cluster_announce_start() { asm volatile("barrier.cluster.arrive.relaxed;"); }
+DEVICE void cluster_await_start() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+DEVICE void cluster_barrier() {
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+template <class T>
+DEVICE T* in_cluster_block(T* local, unsigned rank) {
+  T* remote;
+  asm("mapa.u64 %0, %1, %2;" : "=l"(remote) : "l"(local), "r"(rank));
+  return remote;
+}
+
+// Arithmetic
+
+DEVICE unsigned multiply_high(unsigned a, unsigned b) { return __umulhi(a, b); }
+DEVICE int leading_zeros(unsigned word) { return __clz(word); }
+
+DEVICE float approximate_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+DEVICE float approximate_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+DEVICE float from_float16_bits(unsigned short bits) {
+  float x;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+  return x;
+}
+
+DEVICE unsigned short to_float16_bits(float x) {
+  unsigned short bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+}
+
+#if __CUDA_ARCH__ >= 800
+#define HAS_16_BIT_ARITHMETIC
+
+// The maxima of two pairs of 16-bit floats. As with fmax, NaN loses.
+template <bool Brain>
+DEVICE unsigned max_of_pairs(unsigned a, unsigned b) {
+  if constexpr (Brain) asm("max.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  else asm("max.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
+DEVICE unsigned short to_bfloat16_bits(float x) {
+  unsigned short bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+}
+#endif

@@ -1,0 +1,66 @@
+"""Schedules, which say how threads cover a problem, and the compiled variant that each needs."""
+
+from typing import Literal, NamedTuple
+
+from ort_ops.ops.problem import Body
+
+WARP = 32
+VECTOR_BYTES = 16
+
+Mapping = Literal["ROWS", "COLUMNS", "TILES"]
+Spread = Literal["BLOCK", "CLUSTER", "GRID"]
+
+
+class Limits(NamedTuple):
+    """What schedules depend on, of a device."""
+
+    architecture: int
+    """90 for sm_90."""
+    processors: int
+    threads_per_processor: int
+    cluster: int
+    """The most blocks in a cluster; 1 if there are no clusters."""
+    shared_bytes: int
+    """The most that a block may have."""
+
+
+class Schedule(NamedTuple):
+    mapping: Mapping
+    """ROWS: neighbouring threads read along a row. COLUMNS: they own neighbouring rows.
+    TILES: as ROWS, on a copy of whole rows in shared memory."""
+    vector: int
+    """Elements in one load."""
+    items: int
+    """Vectors that a thread loads at once."""
+    lanes: int
+    """Threads of a block that share a row."""
+    teams: int
+    """Such groups in a block."""
+    parts: int = 1
+    """Blocks that share a row."""
+    spread: Spread = "BLOCK"
+    """How those blocks merge: not at all, in a CLUSTER, or over the GRID with another launch."""
+    peel: bool = False
+    """Rows start anywhere, and their ends are read singly."""
+    tile_rows: int = 0
+    max_threads: int = 1024
+    """What the kernel is compiled for. Halving it doubles the registers that a thread may use."""
+
+
+class Variant(NamedTuple):
+    """All that is fixed when a kernel is compiled. It holds no sizes."""
+
+    body: Body
+    mapping: Mapping
+    vector: int
+    items: int
+    spread: Spread
+    peel: bool
+    held: bool
+    """One chunk covers a thread's share, so a softmax's scores stay in registers."""
+    wide_index: bool
+    kept_rank: int
+    reduced_rank: int
+    operands: tuple[str, ...]
+    """Each operand's Access and Source in operands.cuh."""
+    max_threads: int
