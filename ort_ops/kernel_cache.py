@@ -11,13 +11,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-import platformdirs
-
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 def folder() -> Path:
-    return Path(os.environ.get("ORT_OPS_CACHE_DIR") or platformdirs.user_cache_dir("ort-ops"))
+    default = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "ort-ops")
+    return Path(os.path.expanduser(os.environ.get("ORT_OPS_CACHE_DIR") or default))
 
 
 def cached(key: str, build: Callable[[], bytes]) -> bytes:
