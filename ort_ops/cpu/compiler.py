@@ -4,7 +4,6 @@ from typing import Any
 
 from numba import cfunc, types
 from numba.extending import intrinsic
-
 from ort_ops.cpu.control import Pointer
 from ort_ops.cpu.kernel import TileKernel
 from ort_ops.cpu.tiles import Tile, header_start
@@ -37,7 +36,7 @@ def compile_kernel(variant: Variant) -> Any:
         for name in ("tiles", "tiles_per_task", "launch_parts")
     )
 
-    @cfunc(types.void(_BLOCK, types.intp), error_model="numpy", no_cpython_wrapper=True)
+    @cfunc(types.void(_BLOCK, types.intp), error_model="numpy")
     def run_task(block: Any, task: int) -> None:
         group = task // block[launch_parts]
         part = task - group * block[launch_parts]

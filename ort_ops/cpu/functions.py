@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
-
 from ort_ops.cpu.values import (
     Operand,
     Value,

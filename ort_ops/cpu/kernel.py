@@ -6,7 +6,7 @@ from functools import partial
 
 from ort_ops.cpu.control import loop, when
 from ort_ops.cpu.formats import encode
-from ort_ops.cpu.mappings import Across, Along, Fold
+from ort_ops.cpu.mappings import MAPPINGS, Fold
 from ort_ops.cpu.monoids import monoid_for
 from ort_ops.cpu.partials import Partials
 from ort_ops.cpu.sites import Site
@@ -14,13 +14,17 @@ from ort_ops.cpu.softmax import Softmax
 from ort_ops.cpu.steps import evaluate
 from ort_ops.cpu.tiles import Tile
 from ort_ops.cpu.values import Value, any_lane, constant, pack, select
-from ort_ops.cpu.variant import Stage, Stash, Variant, scratch_fields
+from ort_ops.cpu.variant import LANES, Direction, Stage, Stash, Variant, scratch_fields
+from ort_ops.ops.dtypes import ITEMSIZE
+
+# The hardware's own prefetching stops at each page's end.
+_READ_AHEAD_BYTES = 768
 
 
 class TileKernel:
     def __init__(self, variant: Variant, tile: Tile) -> None:
         self._variant, self._body, self._tile = variant, variant.body, tile
-        self._mapping = (Along if variant.along else Across)(variant, tile)
+        self._mapping = MAPPINGS[variant.direction](variant, tile)
         position = variant.body.softmax
         self._softmax = None if position is None else Softmax(self._mapping, position)
 
@@ -57,11 +61,8 @@ class TileKernel:
         body = self._body
         values = evaluate(body, [node for _, node in body.stores], site.load, given)
         for (operand, _), value in zip(body.stores, values, strict=True):
-            stored = encode(value, body.operand_types[operand])
-            if self._variant.stash is Stash.OUTPUT and site.span.fresh is not None:
-                # Lanes that overlap the previous vector hold results, no longer stashed values.
-                stored = select(site.span.fresh, stored, site.load(operand))
-            site.store(operand, stored)
+            write = site.update if self._variant.stash is Stash.OUTPUT else site.store
+            write(operand, encode(value, body.operand_types[operand]))
 
     def _reduce(self) -> None:
         body, mapping = self._body, self._mapping
@@ -71,9 +72,7 @@ class TileKernel:
             monoid_for(node, body.nodes[source].dtype, self._variant.long_rows)
             for node, source in zip(nodes, sources, strict=True)
         ]
-        fold = Fold(
-            monoids, lambda site: evaluate(body, sources, site.load, self._softmax_at(site))
-        )
+        fold = Fold(monoids, partial(self._reduction_inputs, sources))
         with self._stage(Stage.CONSUME):
             tables = mapping.fold(fold) if monoids else []
             if self._variant.split:
@@ -94,6 +93,17 @@ class TileKernel:
                     total = partials[n].merged(site, monoid.merge) if split else tables[n].get(site)
                     results[body.reductions[n]] = monoid.result(total)
                 self._store(site, results)
+
+    def _reduction_inputs(self, sources: list[int], site: Site) -> list[Value]:
+        body = self._body
+        if (
+            body.softmax is None
+            and self._variant.direction is Direction.ALONG
+            and site.span.lanes > LANES
+        ):
+            for operand, dtype in enumerate(body.operand_types):
+                site.prefetch(operand, _READ_AHEAD_BYTES // ITEMSIZE[dtype])
+        return evaluate(body, sources, site.load, self._softmax_at(site))
 
     def _gather(self, position: int) -> None:
         body, tile = self._body, self._tile

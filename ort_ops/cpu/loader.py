@@ -1,15 +1,16 @@
 """Gives each variant's function address: from this process, the disk cache or the compiler."""
 
 import os
-from functools import cache
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
-from threading import Lock
+from threading import Lock, current_thread, main_thread
 from typing import Any
 
 import llvmlite.binding as llvm
-
 from ort_ops.cpu.variant import Variant
 from ort_ops.kernel_cache import cached
 
@@ -22,13 +23,25 @@ def kernel_address(variant: Variant) -> int:
     # Keyed by the body's contents: an equal body can come back as a new object.
     body = variant.body
     key = (body.nodes, body.operand_types, body.stores, *variant[1:])
-    entry = _loaded.get(key)
-    if entry is None:
-        with _loading:
-            if key not in _loaded:
-                _loaded[key] = _load(cached(f"{_toolchain()} {key}", lambda: _build(variant)))
-            entry = _loaded[key]
-    return entry[0]
+    if key not in _loaded:
+        _uninterrupted(partial(_provide, key, variant))
+    return _loaded[key][0]
+
+
+def _uninterrupted(work: Callable[[], None]) -> None:
+    """Ctrl-C ends the wait but not the work, which would leave Numba half initialised."""
+    if current_thread() is not main_thread():
+        return work()
+    executor = ThreadPoolExecutor(1, "ort-ops-compiler")
+    future = executor.submit(work)
+    executor.shutdown(wait=False)
+    return future.result()
+
+
+def _provide(key: tuple[Any, ...], variant: Variant) -> None:
+    with _loading:
+        if key not in _loaded:
+            _loaded[key] = _load(cached(f"{_toolchain()} {key}", partial(_build, variant)))
 
 
 def _build(variant: Variant) -> bytes:

@@ -1,15 +1,17 @@
-"""The two ways to lay vectors over a tile, each written once for every op."""
+"""The ways to lay vectors over a tile, each written once for every op."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from itertools import chain
 from typing import NamedTuple
 
 from ort_ops.cpu.control import Pointer, Variables, loop, stack_array, when
 from ort_ops.cpu.monoids import Monoid, State
 from ort_ops.cpu.sites import Site, Span, Table, clamped_spans, overlapping_spans, whole_spans
 from ort_ops.cpu.tiles import Segment, Tile
-from ort_ops.cpu.values import Value, at_most, constant, shuffle
-from ort_ops.cpu.variant import LANES, Access, Variant, table_rows
+from ort_ops.cpu.values import Value, at_most, constant, integers, shuffle
+from ort_ops.cpu.variant import LANES, Access, Direction, Variant, table_rows
 
 
 class Fold(NamedTuple):
@@ -29,14 +31,21 @@ class Fold(NamedTuple):
         for monoid, state, x in zip(self.monoids, states, self.inputs(site), strict=True):
             state.set(monoid.add(state.get(), x, index, fresh))
 
+    def narrowed(self, states: list[Variables]) -> list[Variables]:
+        pairs = zip(self.monoids, states, strict=True)
+        return [Variables(_narrow(monoid, state.get())) for monoid, state in pairs]
+
 
 class Mapping(ABC):
     def __init__(self, variant: Variant, tile: Tile) -> None:
         self.variant, self.tile = variant, tile
 
-    @abstractmethod
     def rows(self) -> Iterator[Site]:
         """Vectors of the tile's rows, at their first element."""
+        tile = self.tile
+        accesses = [Access.STRIDED] * len(tile.origins)
+        for span in clamped_spans(tile.rows):
+            yield Site(span, tile.origins, tile.row_walk.strides, accesses, span.slot, range(LANES))
 
     @abstractmethod
     def elements(self) -> Iterator[Site]: ...
@@ -68,13 +77,14 @@ class Mapping(ABC):
         return tables
 
     def _main_spans(self, size: Value) -> Iterator[Span]:
-        if not self.variant.underfilled:
+        if self.variant.width > LANES:
             yield from whole_spans(size, self.variant.width)
 
     def _last_spans(self, size: Value) -> Iterator[Span]:
         if self.variant.underfilled:
             return clamped_spans(size)
-        return overlapping_spans(size, size & -self.variant.width)
+        width = self.variant.width
+        return overlapping_spans(size, size & -width if width > LANES else 0)
 
     def _spans(self, size: Value) -> Iterator[Span]:
         yield from self._main_spans(size)
@@ -107,25 +117,19 @@ class Across(Mapping):
         site = self._site(span, segment.origins, stash_slot)
         return site.moved(index, self.tile.element_walk.strides)
 
-    def _site(self, span: Span, origins: list[Pointer], stash_slot: Value | None = None) -> Site:
+    def _site(self, span: Span, origins: list[Pointer], stash_slot: Value | int = 0) -> Site:
         strides, accesses = self.tile.row_walk.strides, self.variant.accesses
-        return Site(span, origins, strides, accesses, span.slot, span.lanes, stash_slot)
+        return Site(span, origins, strides, accesses, span.slot, range(span.lanes), stash_slot)
 
 
 class Along(Mapping):
     """Lanes run along a row. Rows finish a vector of them at a time, so short ones stay cheap."""
 
-    def rows(self) -> Iterator[Site]:
-        tile = self.tile
-        accesses = [Access.STRIDED] * len(tile.origins)
-        for span in clamped_spans(tile.rows):
-            yield Site(span, tile.origins, tile.row_walk.strides, accesses, span.slot, LANES)
-
     def elements(self) -> Iterator[Site]:
         for segment in self.tile.segments():
-            for row in loop(0, self.tile.rows):
+            for first in loop(0, self.tile.rows, self.variant.abreast):
                 for span in self._spans(segment.size):
-                    yield self._element(span, segment, row)
+                    yield from self._elements_abreast(span, segment, first)
 
     def _fold_segment(self, fold: Fold, segment: Segment) -> Iterator[tuple[Value, list[State]]]:
         squares = [
@@ -133,39 +137,91 @@ class Along(Mapping):
             for monoid in fold.monoids
         ]
         for first in loop(0, self.tile.rows, LANES):
-            count = at_most(self.tile.rows - first, LANES)
-            for row in loop(0, count):
-                states = self._fold_row(fold, segment, first + row)
-                for square, state in zip(squares, states, strict=True):
-                    square.write(row * LANES, state.get())
-            # Lanes past the tile's end repeat its last row.
-            slots = [at_most(constant(row), count - 1) * LANES for row in range(LANES)]
+            for row in loop(0, at_most(self.tile.rows - first, LANES), self.variant.abreast):
+                for n, states in enumerate(self._fold_abreast(fold, segment, first + row)):
+                    for square, state in zip(squares, states, strict=True):
+                        square.write((row + n) * LANES, state.get())
+            # Lanes past the tile's end get leftovers, which never reach an output.
+            slots = [constant(row * LANES) for row in range(LANES)]
+            merged = [
+                _merge_each(monoid, [square.read(slot, LANES) for slot in slots])
+                for monoid, square in zip(fold.monoids, squares, strict=True)
+            ]
+            yield first, merged
+
+    def _fold_abreast(self, fold: Fold, segment: Segment, first: Value) -> list[list[Variables]]:
+        """For each row and monoid, a state of `LANES` lanes."""
+        rows = [fold.start(self.variant.width) for _ in range(self.variant.abreast)]
+        for spans in (self._main_spans, self._last_spans):
+            for span in spans(segment.size):
+                sites = self._elements_abreast(span, segment, first)
+                for states, site in zip(rows, sites, strict=True):
+                    fold.add(states, site, span.indices(), span.fresh)
+            rows = [fold.narrowed(states) for states in rows]
+        return rows
+
+    def _elements_abreast(self, span: Span, segment: Segment, first: Value) -> Iterator[Site]:
+        """Rows past the tile's end repeat its last one, in slots of their own."""
+        tile = self.tile
+        strides, accesses = tile.element_walk.strides, self.variant.accesses
+        for n in range(self.variant.abreast):
+            row = first + n
+            stash_slot = row * tile.word("stash_pitch") + segment.slot + span.slot
+            site = Site(span, segment.origins, strides, accesses, row, (0,), stash_slot)
+            yield site.moved(at_most(row, tile.rows - 1) if n else row, tile.row_walk.strides)
+
+
+class Interleaved(Mapping):
+    """A long axis over a few columns is one run of memory. The tile's rows are those columns."""
+
+    def elements(self) -> Iterator[Site]:
+        for segment in self.tile.segments():
+            size = segment.size
+            for group in chain(whole_spans(size, LANES), overlapping_spans(size, size & -LANES)):
+                yield from (site for site, _ in self._vectors(segment, group))
+
+    def _fold_segment(self, fold: Fold, segment: Segment) -> Iterator[tuple[Value, list[State]]]:
+        rows = self.variant.abreast
+        vectors = [fold.start(LANES) for _ in range(rows)]
+        for group in overlapping_spans(segment.size):
+            for states, (site, index) in zip(vectors, self._vectors(segment, group), strict=True):
+                fold.add(states, site, index, site.span.fresh)
+        for first in range(0, rows, LANES):
+            merged = []
+            for n, monoid in enumerate(fold.monoids):
+                run = [vector[n].get() for vector in vectors]
+                windows = [_window(run, first + element * rows) for element in range(LANES)]
+                merged.append(reduce(monoid.merge, windows))
+            yield constant(first), merged
+
+    def _vectors(self, segment: Segment, group: Span) -> Iterator[tuple[Site, Value]]:
+        """`LANES` elements of every row fill as many vectors as there are rows. With indices."""
+        rows, accesses = self.variant.abreast, self.variant.accesses
+        for first in range(0, rows * LANES, LANES):
+            places = range(first, first + LANES)
+            index = integers([place // rows for place in places]) + group.start.astype("int32")
+            fresh = None if group.fresh is None else index >= group.slot.astype("int32")
+            span = Span(group.slot * rows + first, group.start * rows + first, LANES, fresh)
+            lane_rows = [place % rows for place in places]
+            stash_slot = segment.slot * rows + span.slot
             yield (
-                first,
-                [
-                    _merge_each(monoid, [square.read(slot, LANES) for slot in slots])
-                    for monoid, square in zip(fold.monoids, squares, strict=True)
-                ],
+                Site(span, segment.origins, (), accesses, constant(0), lane_rows, stash_slot),
+                index,
             )
 
-    def _fold_row(self, fold: Fold, segment: Segment, row: Value) -> list[Variables]:
-        states = fold.start(self.variant.width)
-        for span in self._main_spans(segment.size):
-            fold.add(states, self._element(span, segment, row), span.indices(), span.fresh)
-        states = [
-            Variables(_narrow(monoid, state.get()))
-            for monoid, state in zip(fold.monoids, states, strict=True)
-        ]
-        for span in self._last_spans(segment.size):
-            fold.add(states, self._element(span, segment, row), span.indices(), span.fresh)
-        return states
 
-    def _element(self, span: Span, segment: Segment, row: Value) -> Site:
-        tile = self.tile
-        stash_slot = row * tile.word("stash_pitch") + segment.slot + span.slot
-        strides, accesses = tile.element_walk.strides, self.variant.accesses
-        site = Site(span, segment.origins, strides, accesses, row, 1, stash_slot)
-        return site.moved(row, tile.row_walk.strides)
+def _window(states: list[State], start: int) -> State:
+    """`LANES` lanes from `start` on, numbered through all of `states`."""
+    vector, lane = divmod(start, LANES)
+    pairs = zip(states[vector], states[(vector + 1) % len(states)], strict=True)
+    return [shuffle(first, second, range(lane, lane + LANES)) for first, second in pairs]
+
+
+MAPPINGS: dict[Direction, type[Mapping]] = {
+    Direction.ALONG: Along,
+    Direction.ACROSS: Across,
+    Direction.INTERLEAVED: Interleaved,
+}
 
 
 def _merge_lanes(

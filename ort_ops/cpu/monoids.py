@@ -8,7 +8,6 @@ import math
 from abc import ABC, abstractmethod
 
 import numpy as np
-
 from ort_ops.cpu.functions import maximum
 from ort_ops.cpu.values import Value, at_least, constant, select
 from ort_ops.ops.dtypes import FLOATS, ITEMSIZE, SIGNED, compute_type
@@ -41,6 +40,11 @@ class Monoid(ABC):
 
 def _lowest(dtype: str) -> Value:
     return constant(-math.inf if dtype in FLOATS else np.iinfo(dtype).min, dtype)
+
+
+def _integer_as_wide_as(dtype: str) -> str:
+    """It can use a comparison's mask without repacking the lanes."""
+    return "int64" if ITEMSIZE[dtype] == 8 else "int32"
 
 
 def _once(x: Value, fresh: Value | None) -> Value:
@@ -83,6 +87,16 @@ class FloatSum(Monoid):
 
     def result(self, total: State) -> Value:
         return total[0].astype(self.dtype)
+
+
+class Count(FloatSum):
+    """How many elements are true, as a float."""
+
+    def identity(self) -> State:
+        return [constant(0, _integer_as_wide_as(self.dtype))]
+
+    def add(self, state: State, x: Value, index: Value, fresh: Value | None) -> State:
+        return super().add(state, x.astype(state[0].dtype), index, fresh)
 
 
 class IntegerSum(Monoid):
@@ -128,9 +142,7 @@ class ArgMax(Monoid):
         self.last_wins = last_wins
 
     def identity(self) -> State:
-        # An index as wide as the value shares its comparison mask without repacking.
-        index_type = "int64" if ITEMSIZE[self.dtype] == 8 else "int32"
-        return [_lowest(self.dtype), constant(0, index_type)]
+        return [_lowest(self.dtype), constant(0, _integer_as_wide_as(self.dtype))]
 
     @staticmethod
     def _beats(challenger: Value, holder: Value) -> Value:

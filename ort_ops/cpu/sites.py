@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ort_ops.cpu.control import CACHE_LINE, Pointer, loop
-from ort_ops.cpu.values import Value, at_most, constant, lane_numbers, pack
+from ort_ops.cpu.values import Value, at_most, constant, integers, pack, select, shuffle
 from ort_ops.cpu.variant import LANES, Access
 from ort_ops.ops.dtypes import ITEMSIZE
 
@@ -31,7 +31,7 @@ class Span(NamedTuple):
         return lane if self.last_lane is None else at_most(lane, self.last_lane)
 
     def indices(self) -> Value:
-        lanes = lane_numbers(self.lanes)
+        lanes = integers(range(self.lanes))
         if self.last_lane is not None:
             lanes = at_most(lanes, self.last_lane.astype("int32"))
         return lanes + self.start.astype("int32")
@@ -46,13 +46,15 @@ def overlapping_spans(size: Value, first: Value | int = 0) -> Iterator[Span]:
     """For a dimension that fills at least one vector."""
     for slot in loop(first, size, LANES):
         start = at_most(slot, size - LANES)
-        yield Span(slot, start, LANES, lane_numbers(LANES) >= (slot - start).astype("int32"))
+        yield Span(slot, start, LANES, integers(range(LANES)) >= (slot - start).astype("int32"))
 
 
 def clamped_spans(size: Value) -> Iterator[Span]:
     for slot in loop(0, size, LANES):
         last_lane = size - slot - 1
-        yield Span(slot, slot, LANES, lane_numbers(LANES) <= last_lane.astype("int32"), last_lane)
+        yield Span(
+            slot, slot, LANES, integers(range(LANES)) <= last_lane.astype("int32"), last_lane
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +68,9 @@ class Site:
     accesses: Sequence[Access]
     row: Value
     """The slot in the tile's tables."""
-    row_lanes: int
-    """1 if all lanes are in the same row."""
-    stash_slot: Value | None = None
+    lane_rows: Sequence[int]
+    """Each lane's row, counted from there; just (0,) if all lanes share it."""
+    stash_slot: Value | int = 0
 
     def moved(self, steps: Value, strides: Sequence[Value]) -> "Site":
         """The same lanes, further along another dimension."""
@@ -89,6 +91,11 @@ class Site:
         # A real lane must be written after those that share its address.
         for lane in lanes if self.span.last_lane is None else reversed(lanes):
             self.address(operand, lane).store(value[lane])
+
+    def update(self, operand: int, value: Value) -> None:
+        """Stores what was computed from `operand` itself, which repeated lanes must not redo."""
+        fresh = self.span.fresh
+        self.store(operand, value if fresh is None else select(fresh, value, self.load(operand)))
 
     def prefetch(self, operand: int, distance: Value | int) -> None:
         if self.accesses[operand] is Access.CONTIGUOUS:
@@ -119,4 +126,8 @@ class Table:
             column.at(row).store(value)
 
     def get(self, site: Site) -> list[Value]:
-        return self.read(site.row, site.row_lanes)
+        rows = site.lane_rows
+        if len(rows) == 1:
+            return self.read(site.row, 1)
+        values = self.read(site.row, 1 << max(rows).bit_length())
+        return [shuffle(value, value, rows) for value in values]

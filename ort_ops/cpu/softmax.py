@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from ort_ops.cpu.control import Pointer, stack_array
+from ort_ops.cpu.control import stack_array
 from ort_ops.cpu.functions import log1p, reciprocal, softmax_exp
 from ort_ops.cpu.mappings import Fold, Mapping
-from ort_ops.cpu.monoids import FloatSum, Peak, State
+from ort_ops.cpu.monoids import Count, FloatSum, Peak, State
 from ort_ops.cpu.partials import Partials
 from ort_ops.cpu.sites import Site
 from ort_ops.cpu.steps import evaluate
@@ -28,6 +28,8 @@ class Softmax:
         self._is_log = self._node.op == "LogSoftmax"
         self._dtype = dtype = compute_type(self._node.dtype)
         self._stack = stack_array(dtype, STASH_BYTES // ITEMSIZE[dtype])
+        self._stashes = self._variant.stash is not Stash.NOWHERE
+        self._stashes_input = self._stashes and not self._variant.input_is_plain
         # For each row: the peak, and the factor to apply or the logarithm to subtract.
         self._normalizers = mapping.new_table([dtype, dtype])
         self._partials = Partials(self._body, mapping.tile, 0, [dtype] * (2 + self._is_log))
@@ -36,15 +38,14 @@ class Softmax:
         """Finds the statistics of this task's segments."""
         mapping, long_rows = self._mapping, self._variant.long_rows
         (peaks,) = mapping.fold(Fold([Peak(self._dtype, long_rows)], self._first_pass))
-        summation = FloatSum(self._dtype, long_rows)
-        sums = mapping.fold(
-            Fold(
-                [summation] * (1 + self._is_log),
-                lambda site: self._second_pass(site, *peaks.get(site)),
-            )
-        )
+        monoids = [FloatSum(self._dtype, long_rows)]
+        if self._is_log:
+            monoids.append(Count(self._dtype, long_rows))
+        sums = mapping.fold(Fold(monoids, lambda site: self._second_pass(site, *peaks.get(site))))
         for site in mapping.rows():
-            statistics = peaks.get(site) + [summation.result(table.get(site)) for table in sums]
+            statistics = peaks.get(site)
+            for monoid, table in zip(monoids, sums, strict=True):
+                statistics.append(monoid.result(table.get(site)))
             if self._variant.split:
                 self._partials.save(site, statistics)
             else:
@@ -60,11 +61,10 @@ class Softmax:
             self._normalizers.write(site.row, [peak, factor])
 
     def result(self, site: Site) -> Value:
-        stash = self._variant.stash
-        if stash is Stash.NOWHERE:
+        if not (self._stashes_input if self._is_log else self._stashes):
             return self.result_from(site, site.load)
         peak, adjustment = self._normalizers.get(site)
-        stashed = self._unstash(site) if stash is Stash.STACK else site.load(self._output)
+        stashed = self._unstash(site)
         return stashed - peak - adjustment if self._is_log else stashed * adjustment
 
     def result_from(self, site: Site, load: Callable[[int], Value]) -> Value:
@@ -75,22 +75,19 @@ class Softmax:
 
     def _first_pass(self, site: Site) -> list[Value]:
         x = self._input(site.load)
-        if self._variant.stash is Stash.STACK:
-            self._stash_slot(site).store(x.spread(site.span.lanes))
+        if self._stashes_input:
+            self._stash(site, x, replacing=False)
         return [x]
 
     def _second_pass(self, site: Site, peak: Value) -> list[Value]:
-        stash = self._variant.stash
         self._prefetch(site)
-        shifted = (self._unstash(site) if stash is Stash.STACK else self._input(site.load)) - peak
+        shifted = (self._unstash(site) if self._stashes_input else self._input(site.load)) - peak
         term = self._exp(shifted)
         if self._is_log:
             at_peak = shifted == 0
-            return [select(at_peak, 0, term), at_peak.astype(self._dtype)]
-        if stash is Stash.STACK:
-            self._stash_slot(site).store(term)
-        elif stash is Stash.OUTPUT:
-            site.store(self._output, term)
+            return [select(at_peak, 0, term), at_peak]
+        if self._stashes:
+            self._stash(site, term, replacing=self._stashes_input)
         return [term]
 
     def _prefetch(self, site: Site) -> None:
@@ -130,9 +127,13 @@ class Softmax:
     def _output(self) -> int:
         return self._body.stores[0][0]
 
-    def _stash_slot(self, site: Site) -> Pointer:
-        assert site.stash_slot is not None
-        return self._stack.at(site.stash_slot)
+    def _stash(self, site: Site, value: Value, replacing: bool) -> None:
+        if self._variant.stash is Stash.STACK:
+            self._stack.at(site.stash_slot).store(value.spread(site.span.lanes))
+        else:
+            (site.update if replacing else site.store)(self._output, value)
 
     def _unstash(self, site: Site) -> Value:
-        return self._stash_slot(site).load(site.span.lanes)
+        if self._variant.stash is Stash.STACK:
+            return self._stack.at(site.stash_slot).load(site.span.lanes)
+        return site.load(self._output)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ort_ops.cpu.control import Pointer, Variables, loop, pointer_from
 from ort_ops.cpu.formats import storage_type
 from ort_ops.cpu.values import Value, at_most, constant, select
-from ort_ops.cpu.variant import LANES, Header, Variant, WalkHeader
+from ort_ops.cpu.variant import LANES, Direction, Header, Variant, WalkHeader
 
 
 def header_start(variant: Variant) -> int:
@@ -66,7 +66,8 @@ class Tile:
         body, self.number, self.part = variant.body, number, part
         self.fault_flag = block
         words = block._replace(read_only=True)
-        self._header = words.at(header_start(variant))
+        header = words.at(header_start(variant))
+        self._words = dict(zip(Header._fields, _read(header, len(Header._fields)), strict=True))
         operands = len(body.operand_types)
         addresses = _read(words.at(1), operands + variant.split)
         stored = {operand for operand, _ in body.stores}
@@ -75,14 +76,14 @@ class Tile:
             for n, dtype in enumerate(body.operand_types)
         ]
         self.scratch = pointer_from(addresses[-1], "int64") if variant.split else None
-        walks = self._header.at(len(Header._fields))
+        walks = header.at(len(Header._fields))
         self.row_walk = Walk(walks, operands)
         self.element_walk = Walk(walks.at(self.word("segment_walk")), operands)
         self.origins, self.rows = self.row_walk.seek(number, buffers)
-        self._pads_segments = variant.along
+        self._granule = 1 if variant.direction is Direction.ACROSS else LANES
 
     def word(self, name: str) -> Value:
-        return self._header.at(Header._fields.index(name)).load()
+        return self._words[name]
 
     def segments(self) -> Iterator[Segment]:
         count = self.word("segments_per_part")
@@ -92,4 +93,4 @@ class Tile:
             origins, size = self.element_walk.seek(number, self.origins)
             (slot,) = stashed.get()
             yield Segment(origins, size, number * self.element_walk.block, slot, number == first)
-            stashed.set([slot + ((size + (LANES - 1)) & -LANES if self._pads_segments else size)])
+            stashed.set([slot + ((size + (self._granule - 1)) & -self._granule)])

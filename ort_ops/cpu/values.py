@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba.core import cgutils
-
 from ort_ops.ops.dtypes import FLOATS, ITEMSIZE, SIGNED
 
 BUILDER: ContextVar[Any] = ContextVar("builder")
@@ -147,8 +146,8 @@ def constant(number: float, dtype: str = "int64") -> Value:
     return Value(llvm_type(dtype)(float(number) if dtype in FLOATS else int(number)), dtype)
 
 
-def lane_numbers(lanes: int) -> Value:
-    return Value(llvm_type("int32", lanes)(list(range(lanes))), "int32")
+def integers(numbers: Sequence[int]) -> Value:
+    return Value(llvm_type("int32", len(numbers))(list(numbers)), "int32")
 
 
 def pack(scalars: Sequence[Value]) -> Value:
@@ -160,7 +159,7 @@ def pack(scalars: Sequence[Value]) -> Value:
 
 def shuffle(first: Value, second: Value, lanes: Sequence[int]) -> Value:
     """Picks lanes, numbered through `first` and on through `second`."""
-    mask = llvm_type("int32", len(lanes))(list(lanes))
+    mask = integers(lanes).llvm
     return Value(BUILDER.get().shuffle_vector(first.llvm, second.llvm, mask), first.dtype)
 
 

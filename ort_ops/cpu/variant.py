@@ -7,12 +7,24 @@ consecutive tiles: whole, or, when rows are few and long, one *part* of their se
 from enum import IntEnum, StrEnum
 from typing import NamedTuple
 
+from ort_ops.ops.dtypes import compute_type
 from ort_ops.ops.problem import Body
 
 LANES = 8
 """The narrowest vector. It is the same on every host, and so is the order of every sum."""
 
 STASH_BYTES = 160 << 10
+
+
+class Direction(StrEnum):
+    """Which way a vector's lanes run."""
+
+    ALONG = "along"
+    """Along one row."""
+    ACROSS = "across"
+    """Each lane in a row of its own."""
+    INTERLEAVED = "interleaved"
+    """Along a few rows at once, whose elements alternate in memory."""
 
 
 class Access(StrEnum):
@@ -43,17 +55,28 @@ class Variant(NamedTuple):
     """One compiled kernel. It holds classes of layouts, never a size."""
 
     body: Body
-    along: bool
-    """Lanes run along a row; otherwise each lane has a row of its own."""
+    direction: Direction
     accesses: tuple[Access, ...]
     underfilled: bool
     """The lanes' dimension is shorter than a vector."""
     width: int
     """Lanes in the main loops."""
+    abreast: int
+    """Rows that one loop runs along together: the interleaved ones, or a few short ones."""
     long_rows: bool
     """Totals need float64 sums and 64-bit indices."""
     stash: Stash
     split: bool
+
+    @property
+    def input_is_plain(self) -> bool:
+        """Whether the softmax's input is as cheap to read again as to stash."""
+        assert self.body.softmax is not None
+        source = self.body.nodes[self.body.nodes[self.body.softmax].inputs[0]]
+        is_load = source.op == "Load" and source.dtype == compute_type(source.dtype)
+        # A tile's columns may all fall in the same few cache sets, which their copy does not.
+        is_scattered = self.direction is Direction.ACROSS and self.stash is Stash.STACK
+        return is_load and not is_scattered and self.accesses[source.value] is Access.CONTIGUOUS
 
 
 class Header(NamedTuple):

@@ -1,0 +1,105 @@
+"""Every op on every layout, in element-aligned buffers between guard bands."""
+
+import random
+
+import numpy as np
+import pytest
+
+from ort_ops.cpu.backend import launches
+from ort_ops.cpu.variant import Access, Direction, Stash
+from ort_ops.ops.program import INPUT_TYPES
+from ort_ops.runtime.builtin import plan_program
+from tests.cpu.layouts import LAYOUTS, variant_of
+from tests.cpu.replay import check, run
+from tests.program_cases import UNUSUAL, fused, single
+
+OPS = ["Softmax", "LogSoftmax", "ArgMax", "ReduceSum"]
+FUSED = list(fused((2, 2), 1))
+
+
+def test_the_layouts_cover_every_choice():
+    variants = [variant_of(single("Softmax", "float32", shape, 1)) for shape in LAYOUTS.values()]
+    assert {(v.direction, v.split) for v in variants} == {
+        (direction, split) for direction in Direction for split in (False, True)
+    }
+    assert {(v.stash, v.split) for v in variants} == {
+        (Stash.STACK, False),
+        (Stash.OUTPUT, False),
+        (Stash.OUTPUT, True),
+    }
+    strided = {(v.direction, v.underfilled) for v in variants if Access.STRIDED in v.accesses}
+    assert {(Direction.ALONG, False), (Direction.ALONG, True), (Direction.ACROSS, False)} <= strided
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("op", OPS)
+def test_single_op(op, layout):
+    check(single(op, "float32", LAYOUTS[layout], 1))
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype"), [(op, dtype) for op in OPS for dtype in sorted(INPUT_TYPES[op] - {"float32"})]
+)
+def test_other_types(op, dtype):
+    for layout in ("split row", "columns"):
+        check(single(op, dtype, LAYOUTS[layout], 1))
+
+
+@pytest.mark.parametrize("layout", ["tiny", "rows abreast", "split row", "columns", "interleaved"])
+@pytest.mark.parametrize("name", FUSED)
+def test_fused(name, layout):
+    check(fused(LAYOUTS[layout], 1)[name])
+
+
+@pytest.mark.parametrize("name", FUSED)
+def test_fused_16_bit_steps_on_split_columns(name):
+    check(fused((1, 1501, 77), 1, "bfloat16")[name])
+
+
+@pytest.mark.parametrize("name", UNUSUAL)
+def test_unusual_programs(name):
+    check(UNUSUAL[name])
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_every_remainder(op):
+    for size in [*range(1, 72), *range(3832, 3850)]:
+        check(single(op, "float32", (9, size), 1))
+    for size in [*range(1, 42), *range(1020, 1036)]:
+        check(single(op, "float32", (size, 37), 1))
+        check(single(op, "float32", (2, 9, size), 1))
+    for size in [*range(64, 73), *range(958, 970)]:
+        check(single(op, "float32", (2, size, 3), 1))
+
+
+def test_scattered_axes():
+    rng = random.Random(0)
+    for _ in range(150):
+        shape = [rng.choice([1, 2, 3, 9, 33, 70]) for _ in range(rng.randint(3, 5))]
+        if np.prod(shape) < 500_000:
+            axes = rng.sample(range(len(shape)), rng.randint(2, len(shape) - 1))
+            check(single("ReduceSum", "float32", tuple(shape), *axes))
+
+
+@pytest.mark.parametrize("layout", ["split row", "long columns", "split interleaved"])
+@pytest.mark.parametrize("op", OPS)
+def test_the_order_of_tasks_changes_no_bit(op, layout):
+    case = single(op, "float32", LAYOUTS[layout], 1)
+    inputs = [np.random.default_rng(0).standard_normal(LAYOUTS[layout], np.float32)]
+    assert run(case, inputs)[0].tobytes() == run(case, inputs, order=reversed)[0].tobytes()
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_only_large_inputs_are_shared_between_threads(op):
+    def tasks(shape):
+        case = single(op, "float32", shape, 1)
+        return [launch.grid[0] for launch in plan_program(case.program, [shape], launches, True)[1]]
+
+    assert tasks((10, 1000)) == tasks((1, 10_000)) == [1]
+    assert tasks((10_000, 1000))[0] >= 32
+    assert tasks((1, 10_000_000))[0] >= 32
+
+
+def test_a_growing_sequence_needs_few_kernels():
+    cases = [single("Softmax", "float32", (12, length), 1) for length in range(1, 50_000, 7)]
+    assert len({variant_of(case) for case in cases}) <= 8
