@@ -4,6 +4,7 @@ from typing import Any
 
 from numba import cfunc, types
 from numba.extending import intrinsic
+
 from ort_ops.cpu.control import Pointer
 from ort_ops.cpu.kernel import TileKernel
 from ort_ops.cpu.tiles import Tile, header_start

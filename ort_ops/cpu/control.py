@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from llvmlite import ir
+
 from ort_ops.cpu.values import BUILDER, Value, call, constant, llvm_type
 from ort_ops.ops.dtypes import ITEMSIZE
 

@@ -3,6 +3,7 @@
 from functools import cache
 
 from numba.core.registry import cpu_target
+
 from ort_ops.cpu.values import Value, at_most, select
 from ort_ops.ops.dtypes import compute_type
 

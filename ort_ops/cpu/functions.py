@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
+
 from ort_ops.cpu.values import (
     Operand,
     Value,

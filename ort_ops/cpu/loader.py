@@ -11,6 +11,7 @@ from threading import Lock, current_thread, main_thread
 from typing import Any
 
 import llvmlite.binding as llvm
+
 from ort_ops.cpu.variant import Variant
 from ort_ops.kernel_cache import cached
 

@@ -8,6 +8,7 @@ import math
 from abc import ABC, abstractmethod
 
 import numpy as np
+
 from ort_ops.cpu.functions import maximum
 from ort_ops.cpu.values import Value, at_least, constant, select
 from ort_ops.ops.dtypes import FLOATS, ITEMSIZE, SIGNED, compute_type

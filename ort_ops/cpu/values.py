@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba.core import cgutils
+
 from ort_ops.ops.dtypes import FLOATS, ITEMSIZE, SIGNED
 
 BUILDER: ContextVar[Any] = ContextVar("builder")
