@@ -31,6 +31,8 @@ ATTRIBUTES = {
 }
 """Extensions has no defaults: a node must set every one."""
 
+_Axes = tuple[np.ndarray, ...]  # ReduceSum's second input; the other ops have none.
+
 _logger = logging.getLogger(__name__)
 _gpu: int | None = None
 
@@ -68,7 +70,9 @@ def _run(schema: Schema, x: np.ndarray, *axes: np.ndarray, **attributes: int) ->
     )
     try:
         plan = partial(_plan, schema, tuple(attributes.items()), inputs, _gpu)
-        return _on_cpu(plan, x, dtype) if _gpu is None else _on_gpu(_gpu, plan, x, dtype)
+        if _gpu is None:
+            return _on_cpu(plan, x, axes, dtype)
+        return _on_gpu(_gpu, plan, x, axes, dtype)
     except Exception:
         # An exception that reaches extensions aborts the process, and it has no error status.
         _logger.exception("%s%s failed, so its output is empty", PREFIX, schema.name)
@@ -91,14 +95,16 @@ def _allocate(plan: Plan, empty: Callable[..., Any], dtype: str) -> tuple[Any, A
     return empty(plan.output_shapes[0], dtype), empty(plan.scratch_bytes, np.uint8)
 
 
-def _on_cpu(make_plan: Callable[[], Plan], x: np.ndarray, dtype: str) -> np.ndarray:
+def _on_cpu(make_plan: Callable[[], Plan], x: np.ndarray, axes: _Axes, dtype: str) -> np.ndarray:
     plan = make_plan()
     y, scratch = _allocate(plan, np.empty, dtype)
-    bridge.replay(plan, [array.ctypes.data for array in (x, y, scratch)], False)
+    bridge.replay(plan, [array.ctypes.data for array in (x, *axes, y, scratch)], False)
     return y
 
 
-def _on_gpu(device_id: int, make_plan: Callable[[], Plan], x: np.ndarray, dtype: str) -> np.ndarray:
+def _on_gpu(
+    device_id: int, make_plan: Callable[[], Plan], x: np.ndarray, axes: _Axes, dtype: str
+) -> np.ndarray:
     import cupy
 
     with cupy.cuda.Device(device_id):
@@ -106,6 +112,7 @@ def _on_gpu(device_id: int, make_plan: Callable[[], Plan], x: np.ndarray, dtype:
         cupy.cuda.runtime.setDevice(device_id)
         plan, on_device = make_plan(), cupy.asarray(x)
         y, scratch = _allocate(plan, cupy.empty, dtype)
-        addresses = [array.data.ptr for array in (on_device, y, scratch)]
+        on_host = [array.ctypes.data for array in axes]
+        addresses = [on_device.data.ptr, *on_host, y.data.ptr, scratch.data.ptr]
         bridge.replay(plan, addresses, True, cupy.cuda.get_current_stream().ptr)
         return y.get()

@@ -2,21 +2,17 @@
 
 import pytest
 
+from ort_ops.providers import CPU, CUDA, cuda_problem
+
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu"):
-        from ort_ops.providers import cuda_problem
-
-        if problem := cuda_problem():
-            pytest.skip(f"needs a GPU: {problem}")
+    if item.get_closest_marker("gpu") and (problem := cuda_problem()):
+        pytest.skip(f"needs a GPU: {problem}")
 
 
 @pytest.fixture(
     scope="session",
-    params=[
-        pytest.param("CPUExecutionProvider", id="cpu"),
-        pytest.param("CUDAExecutionProvider", id="cuda", marks=pytest.mark.gpu),
-    ],
+    params=[pytest.param(CPU, id="cpu"), pytest.param(CUDA, id="cuda", marks=pytest.mark.gpu)],
 )
 def provider(request):
     return request.param

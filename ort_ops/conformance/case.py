@@ -12,6 +12,7 @@ from onnx import helper
 from ort_ops.verification import float64
 from ort_ops.verification.arrays import Feeds, is_float
 from ort_ops.verification.difference import Tolerance, compare
+from ort_ops.verification.tolerances import underflow_limit
 
 NODE_NAME = "node_under_test"
 
@@ -81,9 +82,7 @@ def oracle(model: onnx.ModelProto, feeds: Feeds) -> tuple[np.ndarray, Tolerance]
         magnitudes = float64.evaluate(model, {**feeds, "x": abs(x)})["y"]
         accumulation = min(_RTOL[x.dtype.name], _RTOL["float32"])
         return expected, Tolerance(float(limits.eps), accumulation * magnitudes)
-    # Probabilities below the smallest normal float32 may be 0; float16's subnormals are above it.
-    floor = limits.smallest_subnormal if x.dtype == np.float16 else limits.smallest_normal
-    return expected, Tolerance(_RTOL[x.dtype.name], float(floor))
+    return expected, Tolerance(_RTOL[x.dtype.name], underflow_limit(x.dtype.name))
 
 
 def _judge_by_oracle(model: onnx.ModelProto, feeds: Feeds, actual: np.ndarray) -> str | None:

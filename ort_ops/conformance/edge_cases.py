@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 from numpy import inf, nan
 
-from ort_ops.conformance.case import Case, node_case
+from ort_ops.conformance.case import Case, expecting, node_case
 from ort_ops.ops.dtypes import FLOATS, INTEGERS
 from ort_ops.ops.program import INPUT_TYPES
+from ort_ops.verification.difference import Tolerance
 
 
 def edge_cases() -> Iterator[Case]:
@@ -28,15 +30,15 @@ def _ramp(*shape: int) -> np.ndarray:
     return np.arange(np.prod(shape), dtype=np.float32).reshape(shape) % 7
 
 
-def _along_both_axes(name: str, op: str, rows: np.ndarray, **attributes: int) -> Iterator[Case]:
+def _along_both_axes(name: str, op: str, rows: np.ndarray, **attributes: Any) -> Iterator[Case]:
     """Rows that run along memory and rows that stride through it take different kernels."""
     yield node_case(name, op, rows, axis=1, **attributes)
     yield node_case(f"{name}_strided", op, rows.T, axis=0, **attributes)
 
 
 def _softmax_cases(op: str) -> Iterator[Case]:
-    def case(name: str, x: np.ndarray, **options: object) -> Case:
-        return node_case(f"{op.lower()}_{name}", op, x, **options)  # type: ignore[arg-type]
+    def case(name: str, x: np.ndarray, **options: Any) -> Case:
+        return node_case(f"{op.lower()}_{name}", op, x, **options)
 
     def rows(name: str, x: np.ndarray) -> Iterator[Case]:
         return _along_both_axes(f"{op.lower()}_{name}", op, x)
@@ -123,6 +125,10 @@ def _reduce_sum_value_cases() -> Iterator[Case]:
     yield case("subnormals", _floats([1e-40, 2e-40]))
     for dtype in ("float16", "bfloat16"):
         yield case(f"accumulates_{dtype}_in_float32", np.ones((2, 4096), dtype), 1)
-    # Broadcast, so that the cases take no memory until they run.
-    yield case("long_strided_axis", np.broadcast_to(np.float32(1), (2**25, 2)), 0)
-    yield case("long_row", np.broadcast_to(np.float32(0.1), (1, 2**24)), 1)
+    # Broadcast, so that they take no memory until they run; the oracle would need gigabytes.
+    for name, value, shape, axis, total in (
+        ("long_strided_axis", 1, (2**25, 2), 0, [[2**25] * 2]),
+        ("long_row", 0.1, (1, 2**24), 1, [[0.1 * 2**24]]),
+    ):
+        long_sum = case(name, np.broadcast_to(np.float32(value), shape), axis)
+        yield long_sum._replace(judge=expecting(np.array(total), Tolerance(1e-5)))

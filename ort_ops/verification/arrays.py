@@ -18,14 +18,6 @@ def is_float(array: np.ndarray) -> bool:
     return array.dtype.name in FLOATS
 
 
-def element_type(value: ort.NodeArg) -> np.dtype | None:
-    """None for a sequence, a map or an optional."""
-    if not value.type.startswith("tensor("):
-        return None
-    name = value.type.removeprefix("tensor(").removesuffix(")")
-    return onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(name.upper()))
-
-
 def run(
     session: ort.InferenceSession, feeds: Feeds, names: Sequence[str] | None = None
 ) -> dict[str, Any]:
@@ -34,23 +26,33 @@ def run(
     names = list(types if names is None else names)
     if all(types[name] != "tensor(bfloat16)" for name in names):
         inputs = {
-            name: to_ort_value(value) if _is_bfloat16(value) else value
+            name: _to_ort_value(value) if _is_bfloat16(value) else value
             for name, value in feeds.items()
         }
         return dict(zip(names, session.run(names, inputs), strict=True))
-    values = {name: to_ort_value(value) for name, value in feeds.items()}
-    binding = session.io_binding()
-    for name, value in values.items():
-        binding.bind_ortvalue_input(name, value)
-    for name in names:
-        binding.bind_output(name, "cpu")
-    binding.synchronize_inputs()
+    binding = bind(session, feeds, names, "cpu")
     session.run_with_iobinding(binding)
     binding.synchronize_outputs()
     return dict(zip(names, map(_to_array, binding.get_outputs()), strict=True))
 
 
-def to_ort_value(array: np.ndarray) -> ort.OrtValue:
+def bind(
+    session: ort.InferenceSession, feeds: Feeds, names: Sequence[str], output_device: str
+) -> ort.IOBinding:
+    """Copies the feeds, once, to where the session wants them."""
+    binding = session.io_binding()
+    values = {name: _to_ort_value(array) for name, array in feeds.items()}
+    for name, value in values.items():
+        binding.bind_ortvalue_input(name, value)
+    for name in names:
+        binding.bind_output(name, output_device)
+    binding.synchronize_inputs()
+    # On the CPU provider ORT reads the arrays in place, and holds no reference to them.
+    binding.inputs_in_use = values
+    return binding
+
+
+def _to_ort_value(array: np.ndarray) -> ort.OrtValue:
     onnx_type = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
     return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(np.asarray(array, order="C"), onnx_type)
 

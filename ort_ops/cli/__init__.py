@@ -1,0 +1,1 @@
+"""The `ort-ops` command: `app` declares the arguments, and one module does each job."""

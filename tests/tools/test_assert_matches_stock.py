@@ -1,0 +1,137 @@
+import numpy as np
+import onnx
+import onnxruntime as ort
+import pytest
+
+import ort_ops
+from ort_ops.providers import CPU
+from ort_ops.runtime import bridge
+from ort_ops.testing import assert_matches_stock
+from ort_ops.verification.tolerances import Tolerances, narrowest_float
+from tests.tools.doc_examples import run_example
+from tests.tools.models import INEXACT_FEEDS, classifier, inexact_in_stock, parse, sabotaged
+
+IDS = {"input_ids": np.arange(12).reshape(3, 4)}
+X = np.random.default_rng(0).normal(size=(3, 4)).astype(np.float32)
+
+
+def failure(model, feeds, **options):
+    with pytest.raises(AssertionError) as raised:
+        assert_matches_stock(model, feeds, **options)
+    return str(raised.value)
+
+
+@pytest.mark.parametrize("form", ["proto", "bytes", "path", "rewritten"])
+def test_passes_with_our_kernel_on_one_side_only(form, provider, tmp_path):
+    model = classifier()
+    onnx.save(model, tmp_path / "model.onnx")
+    source = {
+        "proto": model,
+        "bytes": model.SerializeToString(),
+        "path": tmp_path / "model.onnx",
+        "rewritten": ort_ops.rewrite(model),
+    }[form]
+    runs = bridge.statistics()["runs"]
+    report = assert_matches_stock(source, IDS, provider=provider)
+    assert bridge.statistics()["runs"] == runs + 1
+    assert (report.provider, [node.name for node in report.replaced]) == (provider, ["head"])
+    assert model == classifier()
+
+
+def test_locates_a_fault_of_ours(provider):
+    message = failure(sabotaged(classifier()), IDS, provider=provider)
+    assert "'probabilities': " in message
+    assert "The first node that differs is 'head' (our Softmax)" in message
+    assert "Stock is nearer to float64" in message
+
+
+def test_locates_a_fault_of_stocks():
+    message = failure(inexact_in_stock(), INEXACT_FEEDS, provider=CPU)
+    assert "'y': 1 of 2 elements differ; the worst, at [0], is 9007199254740993" in message
+    assert "'best'" not in message
+    assert "The first node that differs is 'total'" in message
+    assert "Ours is nearer to float64" in message
+
+
+def test_locates_a_fault_inside_a_subgraph():
+    model = parse("""(float[3,4] x, bool flag) => (float[3,4] y) {
+        positive = Abs(x)
+        [branch] chosen = If(flag) <
+            then_branch = a () => (float[3,4] p) { p = Softmax<axis = 1>(positive) },
+            else_branch = b () => (float[3,4] q) { q = Identity(positive) }>
+        y = Neg(chosen)
+    }""")
+    message = failure(sabotaged(model), {"x": X, "flag": np.array(True)}, provider=CPU)
+    assert "The first node that differs is 'branch' (If)" in message
+    assert "Stock is nearer" in message
+
+
+def test_blames_neither_side_for_amplified_rounding():
+    # Stock gives 0 for the first element, and we give -3e-8.
+    model = parse("""(float[3] x) => (float[3] y) {
+        logs = LogSoftmax(x)
+        [amplifier] y = Sign(logs)
+    }""")
+    message = failure(model, {"x": np.float32([0, -18, -18])}, provider=CPU)
+    assert "The first node that differs is 'amplifier' (Sign)" in message
+    assert "amplifies earlier rounding" in message
+
+
+def test_tolerances_can_be_set():
+    model, feeds = sabotaged(classifier()), IDS
+    assert assert_matches_stock(model, feeds, provider=CPU, atol=1).replaced
+    tiny = parse("(float[3] x) => (float[3] y) { y = LogSoftmax(x) }")
+    feeds = {"x": np.float32([0, -18, -18])}
+    assert assert_matches_stock(tiny, feeds, provider=CPU).replaced
+    assert "Ours is nearer" in failure(tiny, feeds, provider=CPU, atol=0)
+
+
+def test_settings_reach_the_session_and_options_stay_as_they_were():
+    options = ort.SessionOptions()
+    report = assert_matches_stock(classifier(), IDS, exclude="head", sess_options=options)
+    assert [node.name for node in report.left] == ["head"]
+    assert options.log_severity_level == ort.SessionOptions().log_severity_level
+
+
+def test_sequences_and_maps_are_compared():
+    model = parse(
+        """(float[3,4] x) => (seq(map(int64, float)) scores, seq(float[3,4]) pair) {
+            p = Softmax<axis = 1>(x)
+            scores = ai.onnx.ml.ZipMap<classlabels_int64s = [0, 1, 2, 3]>(p)
+            pair = SequenceConstruct(x, p)
+        }""",
+        imports=', "ai.onnx.ml": 1',
+    )
+    assert assert_matches_stock(model, {"x": X}, provider=CPU).replaced
+    message = failure(sabotaged(model), {"x": X}, provider=CPU)
+    assert "'scores': 12 of 12" in message
+    assert "'pair': 12 of 24" in message
+
+
+def test_a_model_that_does_not_run_is_an_error_and_not_a_mismatch():
+    with pytest.raises(ort_ops.OrtOpsError, match=r"stock ONNX Runtime failed.*out of data bounds"):
+        assert_matches_stock(classifier(), {"input_ids": np.array([[50]])}, provider=CPU)
+
+
+def test_default_tolerance_scales_with_the_output():
+    probabilities = np.full(1000, 4e-6, np.float32)
+    assert Tolerances().compare(probabilities * 1.001, probabilities).problem
+    logits = np.float32([0, 5, -7, 6, -3e38])
+    assert Tolerances().compare(logits + np.float32(1e-5), logits).problem is None
+    assert Tolerances().compare(logits + np.float32(1e-2), logits).problem
+
+
+def test_a_float16_model_with_float32_ends_gets_float16s_tolerance():
+    model = parse("""(float[3,4] x) => (float[3,4] y) {
+        narrow = Cast<to = 10>(x)  p = Softmax(narrow)  y = Cast<to = 1>(p)
+    }""")
+    assert narrowest_float(ort_ops.rewrite(model)) == "float16"
+    assert narrowest_float(ort_ops.rewrite(classifier())) == "float32"
+
+
+def test_example_in_the_docs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(classifier(), "model.onnx")
+    runs = bridge.statistics()["runs"]
+    run_example("testing.md", "def test_model")["test_model"]()
+    assert bridge.statistics()["runs"] > runs
