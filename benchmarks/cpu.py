@@ -6,7 +6,7 @@ python -m benchmarks.cpu [list] [patterns] [sweep] [--text-model MODEL.onnx ...]
 import argparse
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoStoc
 import ort_ops
 from benchmarks import cases
 from ort_ops.verification.arrays import Feeds, run
-from ort_ops.verification.timing import repeatable_run, time_in_turn, timing_options
+from ort_ops.verification.timing import repeatable_run, time_in_turn
 from ort_ops.verification.tolerances import Tolerances
 
 _PROVIDERS = ["CPUExecutionProvider"]
@@ -78,7 +78,7 @@ def _text_input(name: str, batch: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def measure(workload: Workload, threads: int, rounds: int) -> Result:
-    options = timing_options()
+    options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     ours = ort_ops.InferenceSession(workload.model, options, _PROVIDERS)
     if all(node.action == "left" for node in ours.report.nodes):
@@ -92,11 +92,19 @@ def measure(workload: Workload, threads: int, rounds: int) -> Result:
     else:
         calls["stock"] = repeatable_run(stock, workload.feeds)
         difference = _difference(run(ours, workload.feeds), run(stock, workload.feeds))
-    seconds = time_in_turn(calls, range(rounds))
-    # Other work on the machine only ever adds time.
-    best = {name: 1e6 * float(samples.min()) for name, samples in seconds.items()}
+    best = _best_microseconds(calls, rounds)
     dtype = next(iter(workload.feeds.values())).dtype.name
     return Result(*workload[:2], dtype, threads, best["ours"], best.get("stock"), difference)
+
+
+def _best_microseconds(calls: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    """The fastest turn of each, since other work on the machine only ever adds time."""
+    best = dict.fromkeys(calls, np.inf)
+    for name in [*calls] * rounds:
+        # Each warms up anew, which gives the other session's spinning threads time to sleep.
+        seconds = time_in_turn({name: calls[name]}, range(2))[name]
+        best[name] = min(best[name], 1e6 * float(seconds.min()))
+    return best
 
 
 def _difference(ours: Feeds, stock: Feeds) -> str | None:
@@ -143,7 +151,7 @@ def parse_arguments() -> argparse.Namespace:
         help=f"a model of [batch, sequence] integer inputs, timed on {_TOKENS} tokens",
     )
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--match", default="", help="a regular expression for case names")
     parser.add_argument("--seed", type=int, default=0, help="of the sweep")
     parser.add_argument("--count", type=int, default=200, help="cases in the sweep")

@@ -7,9 +7,9 @@ from functools import partial
 from ort_ops.cpu.control import loop, when
 from ort_ops.cpu.formats import encode
 from ort_ops.cpu.mappings import MAPPINGS, Fold
-from ort_ops.cpu.monoids import monoid_for
+from ort_ops.cpu.monoids import Monoid, State, monoid_for
 from ort_ops.cpu.partials import Partials
-from ort_ops.cpu.sites import Site
+from ort_ops.cpu.sites import Site, Table
 from ort_ops.cpu.softmax import Softmax
 from ort_ops.cpu.steps import evaluate
 from ort_ops.cpu.tiles import Tile
@@ -72,27 +72,37 @@ class TileKernel:
             monoid_for(node, body.nodes[source].dtype, self._variant.long_rows)
             for node, source in zip(nodes, sources, strict=True)
         ]
-        fold = Fold(monoids, partial(self._reduction_inputs, sources))
         with self._stage(Stage.CONSUME):
+            fold = Fold(monoids, partial(self._reduction_inputs, sources))
             tables = mapping.fold(fold) if monoids else []
-            if self._variant.split:
-                # The softmax has the first fields, so the reductions count from the end.
-                fields = range(scratch_fields(body) - 2, -1, -2)
-                partials = [
-                    Partials(body, self._tile, field, [column.dtype for column in table.columns])
-                    for field, table in zip(fields, tables, strict=False)
-                ]
-                for site in mapping.rows():
-                    for saved, table in zip(partials, tables, strict=True):
-                        saved.save(site, table.get(site))
+            totals = (
+                self._hand_over(monoids, tables)
+                if self._variant.split
+                else [table.get for table in tables]
+            )
         with self._stage(Stage.FINISH):
             for site in mapping.rows():
-                results = {}
-                for n, monoid in enumerate(monoids):
-                    split = self._variant.split
-                    total = partials[n].merged(site, monoid.merge) if split else tables[n].get(site)
-                    results[body.reductions[n]] = monoid.result(total)
-                self._store(site, results)
+                reductions = zip(body.reductions, monoids, totals, strict=True)
+                self._store(
+                    site, {node: monoid.result(total(site)) for node, monoid, total in reductions}
+                )
+
+    def _hand_over(
+        self, monoids: list[Monoid], tables: list[Table]
+    ) -> list[Callable[[Site], State]]:
+        """Saves this part's totals. Returns what merges all parts', in the next launch."""
+        merges: list[Callable[[Site], State]] = []
+        # The softmax has the first fields, so the reductions count from the end.
+        field = scratch_fields(self._body)
+        for monoid, table in zip(monoids, tables, strict=True):
+            field -= len(table.columns)
+            partials = Partials(
+                self._body, self._tile, field, [column.dtype for column in table.columns]
+            )
+            for site in self._mapping.rows():
+                partials.save(site, table.get(site))
+            merges.append(partial(partials.merged, merge=monoid.merge))
+        return merges
 
     def _reduction_inputs(self, sources: list[int], site: Site) -> list[Value]:
         body = self._body

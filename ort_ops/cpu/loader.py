@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import cache, partial
 from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
-from threading import Lock, current_thread, main_thread
+from threading import Lock, Thread, current_thread, main_thread
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -33,10 +33,17 @@ def _uninterrupted(work: Callable[[], None]) -> None:
     """Ctrl-C ends the wait but not the work, which would leave Numba half initialised."""
     if current_thread() is not main_thread():
         return work()
-    executor = ThreadPoolExecutor(1, "ort-ops-compiler")
-    future = executor.submit(work)
-    executor.shutdown(wait=False)
-    return future.result()
+    outcome: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            work()
+            outcome.set_result(None)
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    Thread(target=run, name="ort-ops-compiler").start()
+    return outcome.result()
 
 
 def _provide(key: tuple[Any, ...], variant: Variant) -> None:

@@ -2,15 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
 from itertools import chain
 from typing import NamedTuple
 
 from ort_ops.cpu.control import Pointer, Variables, loop, stack_array, when
+from ort_ops.cpu.merging import merge_each, merge_interleaved, narrow
 from ort_ops.cpu.monoids import Monoid, State
 from ort_ops.cpu.sites import Site, Span, Table, clamped_spans, overlapping_spans, whole_spans
 from ort_ops.cpu.tiles import Segment, Tile
-from ort_ops.cpu.values import Value, at_most, constant, integers, shuffle
+from ort_ops.cpu.values import Value, at_most, constant, integers
 from ort_ops.cpu.variant import LANES, Access, Direction, Variant, table_rows
 
 
@@ -33,7 +33,7 @@ class Fold(NamedTuple):
 
     def narrowed(self, states: list[Variables]) -> list[Variables]:
         pairs = zip(self.monoids, states, strict=True)
-        return [Variables(_narrow(monoid, state.get())) for monoid, state in pairs]
+        return [Variables(narrow(monoid, state.get())) for monoid, state in pairs]
 
 
 class Mapping(ABC):
@@ -144,7 +144,7 @@ class Along(Mapping):
             # Lanes past the tile's end get leftovers, which never reach an output.
             slots = [constant(row * LANES) for row in range(LANES)]
             merged = [
-                _merge_each(monoid, [square.read(slot, LANES) for slot in slots])
+                merge_each(monoid, [square.read(slot, LANES) for slot in slots])
                 for monoid, square in zip(fold.monoids, squares, strict=True)
             ]
             yield first, merged
@@ -187,11 +187,10 @@ class Interleaved(Mapping):
             for states, (site, index) in zip(vectors, self._vectors(segment, group), strict=True):
                 fold.add(states, site, index, site.span.fresh)
         for first in range(0, rows, LANES):
-            merged = []
-            for n, monoid in enumerate(fold.monoids):
-                run = [vector[n].get() for vector in vectors]
-                windows = [_window(run, first + element * rows) for element in range(LANES)]
-                merged.append(reduce(monoid.merge, windows))
+            merged = [
+                merge_interleaved(monoid, [states[n].get() for states in vectors], first)
+                for n, monoid in enumerate(fold.monoids)
+            ]
             yield constant(first), merged
 
     def _vectors(self, segment: Segment, group: Span) -> Iterator[tuple[Site, Value]]:
@@ -203,18 +202,8 @@ class Interleaved(Mapping):
             fresh = None if group.fresh is None else index >= group.slot.astype("int32")
             span = Span(group.slot * rows + first, group.start * rows + first, LANES, fresh)
             lane_rows = [place % rows for place in places]
-            stash_slot = segment.slot * rows + span.slot
-            yield (
-                Site(span, segment.origins, (), accesses, constant(0), lane_rows, stash_slot),
-                index,
-            )
-
-
-def _window(states: list[State], start: int) -> State:
-    """`LANES` lanes from `start` on, numbered through all of `states`."""
-    vector, lane = divmod(start, LANES)
-    pairs = zip(states[vector], states[(vector + 1) % len(states)], strict=True)
-    return [shuffle(first, second, range(lane, lane + LANES)) for first, second in pairs]
+            slot = segment.slot * rows + span.slot
+            yield Site(span, segment.origins, (), accesses, constant(0), lane_rows, slot), index
 
 
 MAPPINGS: dict[Direction, type[Mapping]] = {
@@ -222,37 +211,3 @@ MAPPINGS: dict[Direction, type[Mapping]] = {
     Direction.ACROSS: Across,
     Direction.INTERLEAVED: Interleaved,
 }
-
-
-def _merge_lanes(
-    monoid: Monoid, first: State, second: State, lanes: Sequence[int], distance: int
-) -> State:
-    """Merges each of `lanes`, numbered through both states, with the one `distance` after it."""
-    left, right = (
-        [
-            shuffle(a, b, [lane + shift for lane in lanes])
-            for a, b in zip(first, second, strict=True)
-        ]
-        for shift in (0, distance)
-    )
-    return monoid.merge(left, right)
-
-
-def _narrow(monoid: Monoid, state: State) -> State:
-    while state[0].lanes > LANES:
-        half = state[0].lanes // 2
-        state = _merge_lanes(monoid, state, state, range(half), half)
-    return state
-
-
-# Hosts shuffle cheaply within 128 bits, so only the last round moves lanes between the halves.
-_NEIGHBOURS = (0, 2, 8, 10, 4, 6, 12, 14)
-_HALVES = (0, 1, 2, 3, 8, 9, 10, 11)
-
-
-def _merge_each(monoid: Monoid, states: list[State]) -> State:
-    """Lane n of the result merges all lanes of `states[n]`."""
-    for lanes, distance in ((_NEIGHBOURS, 1), (_NEIGHBOURS, 1), (_HALVES, 4)):
-        pairs = zip(states[::2], states[1::2], strict=True)
-        states = [_merge_lanes(monoid, first, second, lanes, distance) for first, second in pairs]
-    return states[0]

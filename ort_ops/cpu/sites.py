@@ -9,7 +9,16 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ort_ops.cpu.control import CACHE_LINE, Pointer, loop
-from ort_ops.cpu.values import Value, at_most, constant, integers, pack, select, shuffle
+from ort_ops.cpu.values import (
+    Value,
+    at_most,
+    constant,
+    float_intrinsic,
+    integers,
+    pack,
+    select,
+    shuffle,
+)
 from ort_ops.cpu.variant import LANES, Access
 from ort_ops.ops.dtypes import ITEMSIZE
 
@@ -94,8 +103,11 @@ class Site:
 
     def update(self, operand: int, value: Value) -> None:
         """Stores what was computed from `operand` itself, which repeated lanes must not redo."""
-        fresh = self.span.fresh
-        self.store(operand, value if fresh is None else select(fresh, value, self.load(operand)))
+        if self.span.fresh is not None:
+            # The fence keeps LLVM from turning this into a masked store.
+            old = float_intrinsic("arithmetic.fence", self.load(operand))
+            value = select(self.span.fresh, value, old)
+        self.store(operand, value)
 
     def prefetch(self, operand: int, distance: Value | int) -> None:
         if self.accesses[operand] is Access.CONTIGUOUS:

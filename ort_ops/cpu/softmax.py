@@ -17,8 +17,8 @@ from ort_ops.ops.dtypes import ITEMSIZE, compute_type
 class Softmax:
     """A row's statistics are its peak and the sum of exp(x - peak).
 
-    LogSoftmax keeps that sum in two terms, the elements below the peak and the count of those at
-    it, because 1 + 1e-8 would round to 1 and lose the peak's own result.
+    LogSoftmax keeps that sum in two terms, the values below 1 and the count of those at 1,
+    because 1 + 1e-8 would round to 1 and lose the peak's own result.
     """
 
     def __init__(self, mapping: Mapping, position: int) -> None:
@@ -84,7 +84,7 @@ class Softmax:
         shifted = (self._unstash(site) if self._stashes_input else self._input(site.load)) - peak
         term = self._exp(shifted)
         if self._is_log:
-            at_peak = shifted == 0
+            at_peak = term == 1
             return [select(at_peak, 0, term), at_peak]
         if self._stashes:
             self._stash(site, term, replacing=self._stashes_input)

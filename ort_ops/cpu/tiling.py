@@ -1,0 +1,141 @@
+"""Chooses which way vectors run over a problem, and the size of its tiles and segments."""
+
+from math import prod
+from typing import NamedTuple
+
+from ort_ops.cpu.traits import Traits
+from ort_ops.cpu.variant import LANES, Direction, table_rows
+from ort_ops.cpu.walks import Walk, cut
+from ort_ops.ops.problem import Problem, Strides
+
+MAX_CHAIN = 128
+"""A float32 lane adds at most this many numbers in a row, which bounds the error by 8e-6."""
+# The rest of the chain is left for a segment's remainder and for merging the lanes.
+_SEGMENT_VECTORS = MAX_CHAIN - LANES
+
+# Shorter rows are faster with a lane each, although their loads are then strided.
+_MIN_ALONG = 20
+# Shorter rows go several abreast, to share a loop's overhead.
+_MIN_ALONE = 64
+_ROWS_ABREAST = 4
+# These numbers of columns would leave many of the lanes across them idle.
+_INTERLEAVED_ROWS = frozenset(range(2, 12)) - {LANES}
+_MIN_INTERLEAVED_RUN = 256
+
+# Elements in a tile that should stay in the first-level cache between passes.
+_TILE_ELEMENTS = 4096
+# Tiles across rows are multiples of the widest vector.
+_TILE_ROWS = 4 * LANES
+# Shorter runs of memory than this many elements are slow to fetch.
+_MIN_RUN = 256
+# Far-apart runs of memory that are read side by side; caches have about this many ways.
+_STREAMS = 8
+
+
+class Tiling(NamedTuple):
+    direction: Direction
+    lane_strides: list[int]
+    """Each operand's, from one lane to the next."""
+    underfilled: bool
+    width: int
+    abreast: int
+    tiles: Walk
+    segments: Walk
+
+
+def choose_tiling(problem: Problem, traits: Traits) -> Tiling:
+    if _is_interleaved(problem, traits):
+        return _interleaved(problem, traits)
+    dense = problem.dense
+    row_dimension = _inner_dimension(problem.kept, dense.kept)
+    element_dimension = _inner_dimension(problem.reduced, dense.reduced)
+    rows, length = problem.kept[row_dimension], problem.reduced[element_dimension]
+    if rows < LANES:
+        goes_along = length > rows
+    else:
+        shortest = _MIN_ALONG if dense.reduced[element_dimension] == 1 else _MIN_ALONE
+        goes_along = dense.kept[row_dimension] > 1 and length >= shortest
+    return (_along if goes_along else _across)(problem, traits, row_dimension, element_dimension)
+
+
+def _inner_dimension(sizes: tuple[int, ...], dense: tuple[int, ...]) -> int:
+    """The dimension for inner loops: the innermost that is long enough, else the longest."""
+    for dimension in reversed(range(len(sizes))):
+        if sizes[dimension] >= (LANES if dense[dimension] == 1 else _TILE_ROWS):
+            return dimension
+    return sizes.index(max(sizes))
+
+
+def _element_strides(problem: Problem, traits: Traits) -> list[Strides]:
+    """Each operand's; 0 for those that loops over elements never touch."""
+    unused = Strides((0,) * len(problem.kept), (0,) * len(problem.reduced))
+    used = traits.element_operands
+    return [strides if n in used else unused for n, strides in enumerate(problem.strides)]
+
+
+def _is_interleaved(problem: Problem, traits: Traits) -> bool:
+    rows = problem.kept[-1]
+    return (
+        problem.dense.kept[-1] == 1
+        and rows in _INTERLEAVED_ROWS
+        and rows <= traits.copies
+        and rows * problem.reduced[-1] >= _MIN_INTERLEAVED_RUN
+        and all(
+            (strides.kept[-1], strides.reduced[-1]) in ((1, rows), (0, 0))
+            for strides in _element_strides(problem, traits)
+        )
+    )
+
+
+def _interleaved(problem: Problem, traits: Traits) -> Tiling:
+    kept, reduced = problem.kept, problem.reduced
+    strides = [strides.kept[-1] for strides in _element_strides(problem, traits)]
+    tiles = cut(kept, len(kept) - 1, kept[-1])
+    segments = cut(reduced, len(reduced) - 1, _SEGMENT_VECTORS * LANES, LANES)
+    return Tiling(Direction.INTERLEAVED, strides, False, LANES, kept[-1], tiles, segments)
+
+
+def _along(problem: Problem, traits: Traits, row_dimension: int, element_dimension: int) -> Tiling:
+    body, reduced, dense = problem.body, problem.reduced, problem.dense
+    strides = [strides.reduced[element_dimension] for strides in _element_strides(problem, traits)]
+    length = reduced[element_dimension]
+    # Rows abreast may be repeats, which is only safe while a softmax stashes on the stack.
+    may_repeat = body.softmax is None or len(reduced) == 1
+    width, abreast = traits.width, 1
+    if length < LANES:
+        width = LANES
+    elif max(strides) > 1:
+        width = min(width, 2 * LANES)
+    elif length < _MIN_ALONE and may_repeat and traits.copies >= _ROWS_ABREAST:
+        width, abreast = LANES, _ROWS_ABREAST
+    segments = cut(reduced, element_dimension, _SEGMENT_VECTORS * width, LANES)
+
+    rows = _TILE_ELEMENTS // max(segments.block if body.softmax is None else prod(reduced), 1)
+    if body.softmax is None or dense.kept[row_dimension] < dense.reduced[element_dimension]:
+        # Rows finish a vector of them at a time, and strided ones share their cache lines.
+        rows = max(rows, LANES)
+    rows = min(rows & -LANES or rows or 1, table_rows(body))
+    tiles = cut(problem.kept, row_dimension, rows)
+    return Tiling(Direction.ALONG, strides, length < LANES, width, abreast, tiles, segments)
+
+
+def _across(problem: Problem, traits: Traits, row_dimension: int, element_dimension: int) -> Tiling:
+    body, dense = problem.body, problem.dense
+    strides = [strides.kept[row_dimension] for strides in problem.strides]
+    underfilled = problem.kept[row_dimension] < LANES
+    width = LANES if underfilled or max(strides) > 1 else traits.width
+
+    rows = table_rows(body)
+    if dense.kept[row_dimension] > 1:
+        rows = min(rows, max(_TILE_ELEMENTS // dense.kept[row_dimension], _TILE_ROWS))
+    length = max(prod(problem.reduced), 1)
+    stashable = traits.stash_capacity // length - LANES
+    if stashable >= _TILE_ROWS:
+        rows = min(rows, stashable, max(_TILE_ELEMENTS // length, _MIN_RUN))
+    tiles = cut(problem.kept, row_dimension, rows & -_TILE_ROWS, LANES)
+
+    # Where a row's elements lie close together, a segment is one run of memory however long.
+    close_elements = _TILE_ELEMENTS // max(dense.reduced[element_dimension], 1)
+    block = min(max(close_elements, _STREAMS), MAX_CHAIN // 2)
+    segments = cut(problem.reduced, element_dimension, block)
+    return Tiling(Direction.ACROSS, strides, underfilled, width, 1, tiles, segments)
