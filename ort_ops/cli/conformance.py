@@ -1,11 +1,12 @@
 """`conformance`: ONNX's node tests and our edge cases, ours beside stock."""
 
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
 from ort_ops.cli.output import one_line, print_json, print_table, progress, say
-from ort_ops.conformance.runner import check_ours, check_stock, suites
+from ort_ops.conformance.runner import NO_KERNEL, check_ours, check_stock, suites
 from ort_ops.errors import OrtOpsError
 from ort_ops.verification.subject import resolve_provider
 
@@ -59,10 +60,11 @@ def run_conformance(
 def _totals(results: list[Result]) -> dict[str, dict[str, int]]:
     totals: dict[str, dict[str, int]] = {}
     for result in results:
-        total = totals.setdefault(result.suite, {"cases": 0, "ours_passed": 0, "stock_passed": 0})
+        total = totals.setdefault(result.suite, Counter())
         total["cases"] += 1
         total["ours_passed"] += result.our_problem is None
         total["stock_passed"] += result.stock_problem is None
+        total["stock_no_kernel"] += result.stock_problem == NO_KERNEL
     return totals
 
 
@@ -83,6 +85,8 @@ def _print_results(results: list[Result], provider: str, verbose: bool) -> None:
         say(
             f"{suite} cases on {provider}: ours passes {total['ours_passed']} of {total['cases']},"
             f" stock {total['stock_passed']}"
+            + f" (it has no kernel for {total['stock_no_kernel']})"
+            * bool(total["stock_no_kernel"])
         )
 
 

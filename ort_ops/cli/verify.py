@@ -32,12 +32,16 @@ def verify_model(
         ("output", "type", "shape", "largest difference", "result"),
         (
             (name, dtype, list(shape), f"{largest:.3g}", "FAIL" if problem else "match")
-            for name, dtype, shape, largest, problem in comparison.outputs
+            for name, dtype, shape, largest, problem, _ in comparison.outputs
         ),
     )
     for output in comparison.outputs:
         if output.problem:
             say(f"{output.name}: {output.problem}")
+        elif output.near_ties:
+            say(
+                f"{output.name}: {output.near_ties:,} indices differ, each between near-tied scores"
+            )
     if not comparison.matches:
         say(comparison.explain_mismatch())
     elif uses_our_kernels(comparison.report):

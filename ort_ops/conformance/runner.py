@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import onnxruntime as ort
+from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernelError
 
 from ort_ops.conformance.case import Case
 from ort_ops.conformance.edge_cases import edge_cases
@@ -11,6 +12,8 @@ from ort_ops.conformance.onnx_cases import onnx_cases
 from ort_ops.providers import CUDA
 from ort_ops.runtime import bridge
 from ort_ops.verification.subject import ExecutionError, Subject, run_side
+
+NO_KERNEL = "no kernel for this type"
 
 
 def suites(provider: str) -> dict[str, list[Case]]:
@@ -38,6 +41,8 @@ def _check(
     try:
         (actual,) = run_side(start(), case.feeds).values()
     except ExecutionError as error:
+        if isinstance(error.__cause__, NoKernelError):
+            return NO_KERNEL
         message = str(error.__cause__ or error)
         if case.judge:
             return message

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
@@ -35,6 +36,7 @@ def host_stream(_: int) -> AbstractContextManager[Any]:
     return nullcontext()
 
 
+@lru_cache(maxsize=64)
 def device_stream(handle: int) -> AbstractContextManager[Any]:
     """Makes CuPy queue its work on ORT's stream, which ORT still owns."""
     import cupy

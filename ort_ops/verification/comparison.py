@@ -6,6 +6,7 @@ from ort_ops.graph import Report, rewrite
 from ort_ops.verification.arrays import Feeds
 from ort_ops.verification.localization import Culprit, find_culprit
 from ort_ops.verification.subject import Subject, run_side
+from ort_ops.verification.ties import is_near_tie
 from ort_ops.verification.tolerances import Tolerances, as_array, narrowest_float
 
 
@@ -16,6 +17,8 @@ class OutputComparison(NamedTuple):
     largest_difference: float
     problem: str | None
     """In it, "expected" is stock's value."""
+    near_ties: int = 0
+    """Indices that differ from stock's, but point at a score that matches."""
 
 
 class Comparison(NamedTuple):
@@ -39,6 +42,7 @@ class Comparison(NamedTuple):
 def compare_with_stock(
     subject: Subject, feeds: Feeds, rtol: float | None = None, atol: float | None = None
 ) -> Comparison:
+    subject = subject.seeded()
     # One session at a time, since each holds the weights.
     stock = run_side(subject.stock_session(), feeds)
     session = subject.our_session()
@@ -48,8 +52,11 @@ def compare_with_stock(
     tolerances = Tolerances(narrowest_float(rewritten), rtol, atol)
     outputs = []
     for name, value in ours.items():
-        array, difference = as_array(value), tolerances.compare(value, stock[name])
-        outputs.append(OutputComparison(name, array.dtype.name, array.shape, *difference))
+        array, (largest, wrong, problem) = as_array(value), tolerances.compare(value, stock[name])
+        output = OutputComparison(name, array.dtype.name, array.shape, largest, problem)
+        if problem and is_near_tie(subject, feeds, name, value, stock[name], tolerances):
+            output = output._replace(problem=None, near_ties=wrong)
+        outputs.append(output)
     comparison = Comparison(report, outputs, None)
     if comparison.matches:
         return comparison

@@ -17,6 +17,8 @@ class Tolerance(NamedTuple):
 class Difference(NamedTuple):
     largest: float
     """The largest absolute difference; infinite if a NaN, an infinity or the shape differs."""
+    wrong: int
+    """How many elements are outside the tolerance."""
     problem: str | None
     """None if every element is within the tolerance."""
 
@@ -24,7 +26,8 @@ class Difference(NamedTuple):
 def compare(actual: np.ndarray, expected: np.ndarray, tolerance: Tolerance) -> Difference:
     """NaN equals NaN. Infinities, and whatever is not a float, must be equal."""
     if actual.shape != expected.shape:
-        return Difference(np.inf, f"shape {list(actual.shape)}, expected {list(expected.shape)}")
+        shapes = f"shape {list(actual.shape)}, expected {list(expected.shape)}"
+        return Difference(np.inf, max(actual.size, expected.size), shapes)
     wrong = actual != expected
     if is_float(actual):
         got, wanted = actual.astype(np.float64), expected.astype(np.float64)
@@ -37,12 +40,13 @@ def compare(actual: np.ndarray, expected: np.ndarray, tolerance: Tolerance) -> D
         distance = np.maximum(abs(actual.astype(np.float64) - expected), wrong)
     else:
         distance = np.asarray(wrong, np.float64)
-    largest = float(distance.max(initial=0))
-    if not wrong.any():
-        return Difference(largest, None)
+    largest, count = float(distance.max(initial=0)), int(np.count_nonzero(wrong))
+    if not count:
+        return Difference(largest, 0, None)
     worst = np.unravel_index(np.where(wrong, distance, -1).argmax(), actual.shape)
     return Difference(
         largest,
-        f"{np.count_nonzero(wrong):,} of {actual.size:,} elements differ; the worst, at "
+        count,
+        f"{count:,} of {actual.size:,} elements differ; the worst, at "
         f"{[int(index) for index in worst]}, is {actual[worst]!s}, expected {expected[worst]!s}",
     )

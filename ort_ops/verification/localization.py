@@ -5,13 +5,12 @@ from typing import Any, NamedTuple
 from onnx import ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
 
 from ort_ops.graph.functions import members_of, our_functions
-from ort_ops.graph.rewriter import copy_model
 from ort_ops.graph.traversal import label, names_read, subgraphs
 from ort_ops.ops.program import DOMAIN
 from ort_ops.verification import float64
-from ort_ops.verification.arrays import Feeds
+from ort_ops.verification.arrays import Feeds, is_float
 from ort_ops.verification.subject import Subject, run_side
-from ort_ops.verification.tolerances import Tolerances
+from ort_ops.verification.tolerances import Tolerances, as_array
 
 
 class Culprit(NamedTuple):
@@ -40,8 +39,8 @@ def find_culprit(
     nodes = _affected_nodes(rewritten)
     computed = {name for node in rewritten.graph.node for name in node.output if name}
     names = computed & {name for node in nodes for name in (*_reads(node), *node.output)}
-    ours = run_side(subject.with_model(_exposing(rewritten, names)).our_session(), feeds)
-    stock = run_side(subject.with_model(_exposing(subject.model, names)).stock_session(), feeds)
+    ours = run_side(subject.with_model(rewritten).exposing(names).our_session(), feeds)
+    stock = run_side(subject.exposing(names).stock_session(), feeds)
     for node in nodes:
         for name in filter(None, node.output):
             if problem := tolerances.compare(ours[name], stock[name]).problem:
@@ -76,14 +75,6 @@ def _affected_nodes(model: ModelProto) -> list[NodeProto]:
     return nodes
 
 
-def _exposing(model: ModelProto, names: set[str]) -> ModelProto:
-    result = copy_model(model)
-    declared = {value.name: value for value in model.graph.value_info}
-    hidden = names - {value.name for value in model.graph.output}
-    result.graph.output.extend(declared.get(name, ValueInfoProto(name=name)) for name in hidden)
-    return result
-
-
 def _judge(
     node: NodeProto,
     output: str,
@@ -99,15 +90,20 @@ def _judge(
         )
     except Exception as error:  # ONNX's evaluator lacks many ops, and fails in many ways.
         return None, f"It cannot be evaluated in float64: {str(error).partition('. ')[0]}"
-    errors = f"ours is off by {ours.largest:.3g} and stock by {stock.largest:.3g}"
+    if is_float(as_array(sides[0][output])):
+        our_error, stock_error = ours.largest, stock.largest
+        errors = f"ours is off by {our_error:.3g} and stock by {stock_error:.3g}"
+    else:  # How far apart two indices are means nothing.
+        our_error, stock_error = ours.wrong, stock.wrong
+        errors = f"ours differs from it in {our_error:,} elements and stock in {stock_error:,}"
     if not ours.problem and not stock.problem:
         return "neither", (
             f"Both sides agree with float64 on their own inputs ({errors}): the node amplifies "
             "earlier rounding."
         )
-    if ours.largest == stock.largest:
+    if our_error == stock_error:
         return "neither", f"Neither side is nearer to float64: {errors}."
-    nearer = "ours" if ours.largest < stock.largest else "stock"
+    nearer = "ours" if our_error < stock_error else "stock"
     return nearer, f"{nearer.capitalize()} is nearer to float64: {errors}."
 
 

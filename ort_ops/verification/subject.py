@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import onnxruntime as ort
-from onnx import ModelProto
+from onnx import ModelProto, NodeProto, ValueInfoProto, helper
 
 from ort_ops.errors import OrtOpsError
 from ort_ops.graph import load_model, restore
-from ort_ops.graph.traversal import third_party_domains
+from ort_ops.graph.files import external_data_folder
+from ort_ops.graph.traversal import all_nodes, copy_model, stock_op, third_party_domains
 from ort_ops.model_files import read_model
 from ort_ops.providers import CPU, CUDA, choose_providers
 from ort_ops.session import InferenceSession
@@ -66,10 +67,29 @@ class Subject:
         if isinstance(source, ModelProto):
             return cls(source, resolve_provider(provider), **settings)
         path = Path(source)
-        return cls(read_model(path), resolve_provider(provider), path.parent, path, **settings)
+        model = read_model(path)
+        folder = Path(external_data_folder(model, str(path)))
+        return cls(model, resolve_provider(provider), folder, path, **settings)
 
     def with_model(self, model: ModelProto) -> "Subject":
         return replace(self, model=model, path=None)
+
+    def exposing(self, names: set[str]) -> "Subject":
+        """With these values of the main graph as outputs too."""
+        model = copy_model(self.model)
+        declared = {value.name: value for value in (*model.graph.input, *model.graph.value_info)}
+        hidden = sorted(names - {value.name for value in model.graph.output})
+        model.graph.output.extend(declared.get(name, ValueInfoProto(name=name)) for name in hidden)
+        return self.with_model(model)
+
+    def seeded(self) -> "Subject":
+        """With a seed in each random node, so that both sides draw the same numbers."""
+        if not _unseeded_nodes(self.model):
+            return self
+        model = copy_model(self.model)
+        for number, node in enumerate(_unseeded_nodes(model), 1):
+            node.attribute.append(helper.make_attribute("seed", float(number)))
+        return self.with_model(model)
 
     def our_session(self) -> InferenceSession:
         return self._start(
@@ -103,6 +123,15 @@ class Subject:
         if session.get_providers()[0] != self.provider:
             raise ExecutionError(f"{side} could not start {self.provider}; try `ort-ops doctor`")
         return session
+
+
+def _unseeded_nodes(model: ModelProto) -> list[NodeProto]:
+    return [
+        node
+        for node in all_nodes(model)
+        if (stock_op(node) or "").startswith(("Random", "Bernoulli", "Multinomial"))
+        and all(attribute.name != "seed" for attribute in node.attribute)
+    ]
 
 
 def run_side(session: ort.InferenceSession, feeds: Feeds) -> dict[str, Any]:

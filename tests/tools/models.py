@@ -47,11 +47,11 @@ INEXACT_FEEDS = {"x": np.array([2**53, 1]), "z": np.array([1, 2])}
 
 
 def sabotaged(model):
-    """Our first softmax gets the wrong axis, while the function that defines it stays right."""
+    """Our first node gets the wrong axis, while the function that defines it stays right."""
     rewritten = ort_ops.rewrite(model, fuse=False)
     containers = [rewritten.graph]
     containers += [a.g for node in rewritten.graph.node for a in node.attribute if a.HasField("g")]
     node = next(n for graph in containers for n in graph.node if n.domain == "ai.ort_ops")
-    (axis,) = node.attribute
+    (axis,) = [attribute for attribute in node.attribute if attribute.name == "axis"]
     axis.i = 0
     return rewritten

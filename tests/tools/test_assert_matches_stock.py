@@ -7,6 +7,8 @@ import ort_ops
 from ort_ops.providers import CPU
 from ort_ops.runtime import bridge
 from ort_ops.testing import assert_matches_stock
+from ort_ops.verification.comparison import compare_with_stock
+from ort_ops.verification.subject import Subject
 from ort_ops.verification.tolerances import Tolerances, narrowest_float
 from tests.tools.doc_examples import run_example
 from tests.tools.models import INEXACT_FEEDS, classifier, inexact_in_stock, parse, sabotaged
@@ -75,6 +77,28 @@ def test_blames_neither_side_for_amplified_rounding():
     message = failure(model, {"x": np.float32([0, -18, -18])}, provider=CPU)
     assert "The first node that differs is 'amplifier' (Sign)" in message
     assert "amplifies earlier rounding" in message
+
+
+def test_argmax_may_break_a_near_tie_either_way_but_no_more():
+    # Stock rounds both rows' maxima to 0, and takes the first; ours are -3e-8 and -3e-9.
+    model = parse("""(float[2,3] x) => (int64[3] y) {
+        logs = LogSoftmax(x)
+        y = ArgMax<keepdims = 0>(logs)
+    }""")
+    feeds = {"x": np.float32([[0, -18, -30], [0, -20, -25]])}
+    (output,) = compare_with_stock(Subject(model, CPU), feeds).outputs
+    assert (output.problem, output.near_ties) == (None, 1)
+
+    model = parse("(float[2,2] x) => (int64[2] y) { y = ArgMax<axis = 1, keepdims = 0>(x) }")
+    message = failure(sabotaged(model), {"x": np.float32([[0, 3], [1, 2]])}, provider=CPU)
+    assert "Stock is nearer to float64: ours differs from it in 1 elements" in message
+
+
+def test_random_nodes_draw_the_same_numbers_on_both_sides(provider):
+    model = parse("""(float[3,4] x) => (float[3,4] y) {
+        scaled = Mul(x, x)  p = Softmax(scaled)  noise = RandomNormalLike(p)  y = Add(p, noise)
+    }""")
+    assert assert_matches_stock(model, {"x": X}, provider=provider).fused
 
 
 def test_tolerances_can_be_set():

@@ -219,8 +219,13 @@ def test_verify_finds_the_first_difference(cli):
     assert "Ours is nearer to float64" in cli(*arguments).out
 
 
-def test_verify_finds_it_in_a_model_with_external_data(cli):
+@pytest.mark.parametrize("linked", [False, True])
+def test_verify_finds_it_in_a_model_with_external_data(cli, linked):
     model = save(sabotaged(classifier()), "a folder/model.onnx", external=True)
+    if linked:  # As in Hugging Face's cache.
+        Path("blobs").mkdir()
+        for number, path in enumerate(list(Path("a folder").iterdir())):
+            path.symlink_to(path.rename(f"blobs/{number}").absolute())
     culprit = cli("verify", model, "--dim", "batch=2", "--json").json["first_difference"]
     assert (culprit["node"], culprit["nearer"]) == ("head", "stock")
 
@@ -317,7 +322,9 @@ def test_conformance(cli, provider):
     arguments = ("conformance", "--provider", short(provider), "-k", "test_softmax")
     outcome = cli(*arguments, "--json", "--junit", "out.xml")
     assert outcome.status == 0
-    assert outcome.json["suites"] == {"onnx": {"cases": 7, "ours_passed": 7, "stock_passed": 7}}
+    assert outcome.json["suites"] == {
+        "onnx": {"cases": 7, "ours_passed": 7, "stock_passed": 7, "stock_no_kernel": 0}
+    }
     xml = ElementTree.parse("out.xml")
     assert (len(xml.findall(".//testcase")), xml.find(".//failure")) == (7, None)
     assert "test_softmax_axis_0" in cli(*arguments, "--verbose").out

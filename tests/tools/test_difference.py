@@ -10,7 +10,7 @@ LOOSE = Tolerance(rtol=0.1, atol=0.1)
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
 def test_equal_special_values_match(dtype):
     x = np.array([nan, inf, -inf, 0], dtype)
-    assert compare(x, x.copy(), Tolerance()) == (0, None)
+    assert compare(x, x.copy(), Tolerance()) == (0, 0, None)
 
 
 @pytest.mark.parametrize(
@@ -28,6 +28,6 @@ def test_strings_and_shapes():
 
 def test_locates_the_worst_element_outside_the_tolerance():
     expected = np.array([[1000.0, 1], [1, 1]])
-    largest, problem = compare(np.array([[1050, 1.5], [3, 1]]), expected, LOOSE)
-    assert largest == 50
+    largest, wrong, problem = compare(np.array([[1050, 1.5], [3, 1]]), expected, LOOSE)
+    assert (largest, wrong) == (50, 2)
     assert problem == "2 of 4 elements differ; the worst, at [1, 0], is 3.0, expected 1.0"

@@ -27,14 +27,15 @@ def test_a_text_encoders_inputs_are_valid():
     assert feeds["position_ids"].tolist() == [list(range(128))] * 3
 
 
-@pytest.mark.parametrize("total", ["total_sequence_length", '"past_sequence_length + 1"'])
+@pytest.mark.parametrize("total", ["total_sequence_length", "past_sequence_length + 1"])
 @pytest.mark.parametrize(("dims", "past"), [({}, 0), ({"past_sequence_length": 9}, 9)])
 def test_a_decoders_mask_covers_its_cache(total, dims, past):
-    feeds = generate(
-        f"int64[batch_size, sequence_length] input_ids, int64[batch_size, {total}] attention_mask,"
-        "float16[batch_size, 2, past_sequence_length, 8] key",
-        {"sequence_length": 5, **dims},
+    model = parse(
+        "(int64[batch_size, sequence_length] input_ids, int64[batch_size, total] attention_mask,"
+        "float16[batch_size, 2, past_sequence_length, 8] key) => () {}"
     )
+    model.graph.input[1].type.tensor_type.shape.dim[1].dim_param = total
+    feeds = generate_feeds(ir.from_proto(model), {"sequence_length": 5, **dims}, {})
     assert [x.shape for x in feeds.values()] == [(1, 5), (1, past + 5), (1, 2, past, 8)]
 
 

@@ -33,7 +33,7 @@ def test_a_wheel_built_from_the_sdist_works_outside_the_checkout(tmp_path):
     assert needed <= packed
 
     # The current folder comes first on the path, ahead of any editable install.
-    command = [sys.executable, "-m", "ort_ops", "conformance", "--provider=cpu", "-k=softmax_axis"]
+    command = [sys.executable, "-m", "ort_ops", "conformance", "--provider=cpu", "--only=sum_keep"]
     process = subprocess.run(command, cwd=site, capture_output=True, text=True)
     assert process.returncode == 0, process.stdout + process.stderr
     assert "ours passes" in process.stdout
