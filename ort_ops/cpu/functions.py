@@ -125,8 +125,8 @@ def log1p(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    # Past 20 the result rounds to 1 in every type.
-    r, biased = _reduce(at_most(absolute(x), 20) * 2)
+    # Past 20 the result rounds to 1 in every type, and long before that it hides errors in r.
+    r, biased = _reduce(at_most(absolute(x), 20) * 2, exactly=False)
     scale = _power_of_two(biased, x.dtype)
     series = _exp_series(x.dtype, _FORMATS[x.dtype].exp_degree)
     expm1 = _multiply_add(r * _polynomial(r, series), scale, scale - 1)

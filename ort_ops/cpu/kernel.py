@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
-from ort_ops.cpu.control import loop, when
+from ort_ops.cpu.control import when
 from ort_ops.cpu.formats import encode
 from ort_ops.cpu.mappings import MAPPINGS, Fold
 from ort_ops.cpu.monoids import Monoid, State, monoid_for
@@ -119,19 +119,17 @@ class TileKernel:
         body, tile = self._body, self._tile
         data, indices = body.nodes[position].inputs
         length = tile.word("row_length")
-        for rows in self._mapping.rows():
-            for pick in loop(0, tile.word("picks")):
-                site = rows.moved(pick, tile.element_walk.strides)
-                (index,) = evaluate(body, [indices], site.load, {})
-                index = index.astype("int64")
-                index = select(index < 0, index + length, index)
-                faulty = any_lane((index < 0) | (index >= length))
-                with when(faulty):
-                    tile.fault_flag.store(constant(1))
-                with when(~faulty):
-                    load = partial(self._load_picked, rows, index)
-                    (picked,) = evaluate(body, [data], load, self._softmax_at(rows, load))
-                    self._store(site, {position: picked})
+        for site, rows in self._mapping.picks():
+            (index,) = evaluate(body, [indices], site.load, {})
+            index = index.astype("int64")
+            index = select(index < 0, index + length, index)
+            faulty = any_lane((index < 0) | (index >= length))
+            with when(faulty):
+                tile.fault_flag.store(constant(1))
+            with when(~faulty):
+                load = partial(self._load_picked, rows, index)
+                (picked,) = evaluate(body, [data], load, self._softmax_at(rows, load))
+                self._store(site, {position: picked})
 
     def _load_picked(self, rows: Site, index: Value, operand: int) -> Value:
         stride = self._tile.element_walk.strides[operand]

@@ -44,6 +44,7 @@ def choose_layout(problem: Problem) -> Layout:
         long_rows,
         stash=Stash.STACK if fits else traits.large_stash,
         split=parts > 1,
+        along_picks=tiling.direction is Direction.ALONG and problem.picks >= LANES,
     )
     tile_words = tiles.words([strides.kept for strides in problem.strides])
     segment_words = segments.words([strides.reduced for strides in problem.strides])

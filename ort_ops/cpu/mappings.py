@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -46,6 +47,12 @@ class Mapping(ABC):
         accesses = [Access.STRIDED] * len(tile.origins)
         for span in clamped_spans(tile.rows):
             yield Site(span, tile.origins, tile.row_walk.strides, accesses, span.slot, range(LANES))
+
+    def picks(self) -> Iterator[tuple[Site, Site]]:
+        """Vectors of a gather's positions, each with the start of its lanes' rows."""
+        for rows in self.rows():
+            for pick in loop(0, self.tile.word("picks")):
+                yield rows.moved(pick, self.tile.element_walk.strides), rows
 
     @abstractmethod
     def elements(self) -> Iterator[Site]: ...
@@ -124,6 +131,17 @@ class Across(Mapping):
 
 class Along(Mapping):
     """Lanes run along a row. Rows finish a vector of them at a time, so short ones stay cheap."""
+
+    def picks(self) -> Iterator[tuple[Site, Site]]:
+        if not self.variant.along_picks:
+            yield from super().picks()
+            return
+        tile, accesses = self.tile, self.variant.accesses
+        for row in loop(0, tile.rows):
+            for span in overlapping_spans(tile.word("picks")):
+                site = Site(span, tile.origins, tile.element_walk.strides, accesses, row, (0,))
+                site = site.moved(row, tile.row_walk.strides)
+                yield site, replace(site, accesses=[Access.BROADCAST] * len(accesses))
 
     def elements(self) -> Iterator[Site]:
         for segment in self.tile.segments():

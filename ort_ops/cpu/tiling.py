@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ort_ops.cpu.traits import Traits
 from ort_ops.cpu.variant import LANES, Direction, table_rows
 from ort_ops.cpu.walks import Walk, cut
-from ort_ops.ops.problem import Problem, Strides
+from ort_ops.ops.problem import Problem
 
 MAX_CHAIN = 128
 """A float32 lane adds at most this many numbers in a row, which bounds the error by 8e-6."""
@@ -45,7 +45,7 @@ class Tiling(NamedTuple):
 
 def choose_tiling(problem: Problem, traits: Traits) -> Tiling:
     if _is_interleaved(problem, traits):
-        return _interleaved(problem, traits)
+        return _interleaved(problem)
     dense = problem.dense
     row_dimension = _inner_dimension(problem.kept, dense.kept)
     element_dimension = _inner_dimension(problem.reduced, dense.reduced)
@@ -66,13 +66,6 @@ def _inner_dimension(sizes: tuple[int, ...], dense: tuple[int, ...]) -> int:
     return sizes.index(max(sizes))
 
 
-def _element_strides(problem: Problem, traits: Traits) -> list[Strides]:
-    """Each operand's; 0 for those that loops over elements never touch."""
-    unused = Strides((0,) * len(problem.kept), (0,) * len(problem.reduced))
-    used = traits.element_operands
-    return [strides if n in used else unused for n, strides in enumerate(problem.strides)]
-
-
 def _is_interleaved(problem: Problem, traits: Traits) -> bool:
     rows = problem.kept[-1]
     return (
@@ -82,14 +75,15 @@ def _is_interleaved(problem: Problem, traits: Traits) -> bool:
         and rows * problem.reduced[-1] >= _MIN_INTERLEAVED_RUN
         and all(
             (strides.kept[-1], strides.reduced[-1]) in ((1, rows), (0, 0))
-            for strides in _element_strides(problem, traits)
+            for operand, strides in enumerate(problem.strides)
+            if operand in traits.element_operands
         )
     )
 
 
-def _interleaved(problem: Problem, traits: Traits) -> Tiling:
+def _interleaved(problem: Problem) -> Tiling:
     kept, reduced = problem.kept, problem.reduced
-    strides = [strides.kept[-1] for strides in _element_strides(problem, traits)]
+    strides = [strides.kept[-1] for strides in problem.strides]
     tiles = cut(kept, len(kept) - 1, kept[-1])
     segments = cut(reduced, len(reduced) - 1, _SEGMENT_VECTORS * LANES, LANES)
     return Tiling(Direction.INTERLEAVED, strides, False, LANES, kept[-1], tiles, segments)
@@ -97,7 +91,7 @@ def _interleaved(problem: Problem, traits: Traits) -> Tiling:
 
 def _along(problem: Problem, traits: Traits, row_dimension: int, element_dimension: int) -> Tiling:
     body, reduced, dense = problem.body, problem.reduced, problem.dense
-    strides = [strides.reduced[element_dimension] for strides in _element_strides(problem, traits)]
+    strides = [strides.reduced[element_dimension] for strides in problem.strides]
     length = reduced[element_dimension]
     # Rows abreast may be repeats, which is only safe while a softmax stashes on the stack.
     may_repeat = body.softmax is None or len(reduced) == 1

@@ -67,6 +67,8 @@ class Variant(NamedTuple):
     """Totals need float64 sums and 64-bit indices."""
     stash: Stash
     split: bool
+    along_picks: bool
+    """Lanes run along a gather's positions too."""
 
     @property
     def input_is_plain(self) -> bool:

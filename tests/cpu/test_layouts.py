@@ -56,6 +56,13 @@ def test_fused_16_bit_steps_on_split_columns(name):
     check(fused((1, 1501, 77), 1, "bfloat16")[name])
 
 
+@pytest.mark.parametrize("layout", ["tiny", "rows", "split row", "few columns, few rows"])
+def test_a_gather_of_many_positions(layout):
+    shape = LAYOUTS[layout]
+    picks = (shape[0], 21, *shape[2:])
+    check(fused(shape, 1)["scores"]._replace(shapes=(shape, picks, picks)))
+
+
 @pytest.mark.parametrize("name", UNUSUAL)
 def test_unusual_programs(name):
     check(UNUSUAL[name])
