@@ -10,7 +10,7 @@ from ort_ops.ops.dtypes import ITEMSIZE
 from ort_ops.ops.problem import Problem
 from ort_ops.runtime.plan import Launch
 
-_CACHE_LINE_BYTES = 128
+_VECTORS_PER_LINE = 128 // VECTOR_BYTES
 _FIRST_ARCHITECTURE_WITH_OVERLAP = 90
 
 
@@ -31,10 +31,18 @@ def make_launches(
     mapping, vector, items, lanes, teams, parts, spread, peel, tile_rows, max_threads = schedule
     traits = traits_of(body)
     rows, length = prod(kept), prod(reduced)
-    across = mapping == "COLUMNS"
-    items_per_part = -(-(length if across else length // vector) // parts)
-    if parts > 1 and not across:
-        items_per_part += -items_per_part % (_CACHE_LINE_BYTES // VECTOR_BYTES)
+    across = mapping in ("COLUMNS", "SLABS")
+    walkers, item_count, granule = lanes, length // vector, _VECTORS_PER_LINE
+    # Peeling to a whole cache line keeps each warp's loads and stores within full lines.
+    peel_mask = min(1 << lanes.bit_length() - 1, vector * _VECTORS_PER_LINE) - 1
+    if mapping == "COLUMNS":
+        item_count, granule = length, 1
+    elif mapping == "SLABS":
+        walkers, item_count, granule = lanes * teams, length * teams // vector, teams
+        peel_mask = vector // gcd(vector, teams) - 1
+    items_per_part = -(-item_count // parts)
+    if parts > 1:
+        items_per_part += -items_per_part % granule
     wide_index = needs_wide_index(problem)
     operands = _describe_operands(problem, schedule)
     variant = Variant(
@@ -42,9 +50,11 @@ def make_launches(
         mapping,
         vector,
         items,
+        # Where threads handle little, constant offsets and no merging are worth another variant.
+        lanes if lanes == 1 or tile_rows else 0,
         spread,
         peel,
-        traits.rereads and spread != "GRID" and items_per_part <= items * lanes,
+        traits.rereads and spread != "GRID" and items_per_part <= items * walkers,
         wide_index,
         len(kept),
         len(reduced),
@@ -52,9 +62,10 @@ def make_launches(
         max_threads,
     )
 
-    block_rows = teams * vector if across else teams
+    block_rows = teams * vector if mapping == "COLUMNS" else teams
     state = state_bytes(body, wide_index)
-    shared_bytes = state * (WARP if not across else lanes * block_rows if lanes > 1 else 0)
+    slots = vector + 1 if mapping == "SLABS" else vector
+    shared_bytes = workspace_bytes = state * (slots * lanes * teams if across and lanes > 1 else WARP)
     if spread == "CLUSTER":
         shared_bytes += traits.rounds * parts * block_rows * state
     tile_offsets = [0] * len(operands)
@@ -65,9 +76,7 @@ def make_launches(
                 size = tile_rows * length * ITEMSIZE[body.operand_types[operand]]
                 shared_bytes += size + -size % VECTOR_BYTES + VECTOR_BYTES
 
-    # Peeling to a whole cache line keeps each warp's loads and stores within full lines.
-    peel_mask = min(1 << lanes.bit_length() - 1, vector * _CACHE_LINE_BYTES // VECTOR_BYTES) - 1
-    words = [rows, length, picks, parts, items_per_part, peel_mask, tile_rows]
+    words = [rows, length, picks, parts, items_per_part, peel_mask, tile_rows, workspace_bytes]
     for size in kept + reduced:
         shift = (size - 1).bit_length()
         words += (size, 0 if wide_index or not size else (1 << 32 + shift) // size + 1, shift)
@@ -111,6 +120,9 @@ def _describe_operands(problem: Problem, schedule: Schedule) -> tuple[str, ...]:
             if mapping == "COLUMNS"
             else (reduced[-1], kept + reduced[:-1])
         )
+        if is_dense and mapping == "SLABS":
+            descriptions.append("PACKED, FLAT")
+            continue
         if step == 0:
             access = "REPEATED"
         elif step == 1 and (is_dense if schedule.peel else gcd(*others) % vector == 0):

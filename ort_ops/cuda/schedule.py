@@ -7,7 +7,7 @@ from ort_ops.ops.problem import Body
 WARP = 32
 VECTOR_BYTES = 16
 
-Mapping = Literal["ROWS", "COLUMNS", "TILES"]
+Mapping = Literal["ROWS", "COLUMNS", "TILES", "SLABS"]
 Spread = Literal["BLOCK", "CLUSTER", "GRID"]
 
 
@@ -27,7 +27,8 @@ class Limits(NamedTuple):
 class Schedule(NamedTuple):
     mapping: Mapping
     """ROWS: neighbouring threads read along a row. COLUMNS: they own neighbouring rows.
-    TILES: as ROWS, on a copy of whole rows in shared memory."""
+    TILES: as ROWS, on a copy of whole rows in shared memory.
+    SLABS: as COLUMNS, but a block owns all the rows of an outer index and reads them as one run."""
     vector: int
     """Elements in one load."""
     items: int
@@ -54,6 +55,8 @@ class Variant(NamedTuple):
     mapping: Mapping
     vector: int
     items: int
+    lanes: int
+    """0 if it is left to the launch."""
     spread: Spread
     peel: bool
     held: bool

@@ -10,6 +10,8 @@ from ort_ops.ops.elementwise import ELEMENTWISE
 from ort_ops.ops.problem import Body, Node
 
 KERNEL_NAME = "solve"
+# The kind of operand whose alignment decides what is peeled.
+_LEADS = {"ROWS": "PACKED, GLOBAL", "SLABS": "PACKED, FLAT"}
 
 
 @cache
@@ -29,7 +31,7 @@ def kernel_source(variant: Variant) -> str:
             '#line 1 "hooks"',
             *_operands(variant),
             *_hooks(variant.body),
-            *map(header, ["teams", "chunks", "passes", "entry"]),
+            *map(header, ["teams", "slots", "chunks", "passes", "entry"]),
         ]
     )
 
@@ -40,6 +42,7 @@ def _constants(variant: Variant) -> list[str]:
     numbers = {
         "VECTOR": variant.vector,
         "ITEMS": variant.items,
+        "LANES": variant.lanes,
         "MAX_THREADS": variant.max_threads,
         "KEPT_RANK": variant.kept_rank,
         "REDUCED_RANK": variant.reduced_rank,
@@ -53,7 +56,7 @@ def _constants(variant: Variant) -> list[str]:
         "LOGARITHMIC": softmax is not None and softmax.op == "LogSoftmax",
     }
     return [
-        f"constexpr enum {{ ROWS, COLUMNS, TILES }} MAPPING = {variant.mapping};",
+        f"constexpr enum {{ ROWS, COLUMNS, TILES, SLABS }} MAPPING = {variant.mapping};",
         f"constexpr enum {{ BLOCK, CLUSTER, GRID }} SPREAD = {variant.spread};",
         *(f"constexpr int {name} = {value};" for name, value in numbers.items()),
         *(f"constexpr bool {name} = {str(value).lower()};" for name, value in flags.items()),
@@ -65,7 +68,7 @@ def _constants(variant: Variant) -> list[str]:
 def _operands(variant: Variant) -> list[str]:
     types, count = variant.body.operand_types, len(variant.operands)
     writes = [operand for operand, _ in variant.body.stores]
-    lead = variant.operands.index("PACKED, GLOBAL") if variant.peel else 0
+    lead = variant.operands.index(_LEADS[variant.mapping]) if variant.peel else 0
     return [
         *(
             f"using Op{n} = Operand<{n}, {types[n]}, {how}>;"

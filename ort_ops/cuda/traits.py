@@ -10,6 +10,10 @@ from ort_ops.ops.problem import Body, Node
 class Traits(NamedTuple):
     per_element: tuple[int, ...]
     """The operands that are read or written all along a row."""
+    loaded: tuple[int, ...]
+    """Those of them that are read."""
+    itemsizes: tuple[int, ...]
+    """Of every operand."""
     score_bytes: int
     """The size of a softmax's score; 0 without a softmax."""
     rereads: bool
@@ -26,12 +30,13 @@ def traits_of(body: Body) -> Traits:
         roots = [nodes[body.gather].inputs[0]]
     else:
         roots = [node for _, node in body.stores] if body.stores_elements else folds
-    per_element = loaded_by(body, body.needed(roots))
-    if body.stores_elements:
-        per_element += [operand for operand, _ in body.stores]
+    loaded = tuple(loaded_by(body, body.needed(roots)))
+    stored = tuple(operand for operand, _ in body.stores if body.stores_elements)
     has_softmax = body.softmax is not None
     return Traits(
-        tuple(per_element),
+        loaded + stored,
+        loaded,
+        tuple(ITEMSIZE[dtype] for dtype in body.operand_types),
         0 if body.softmax is None else ITEMSIZE[nodes[body.softmax].dtype],
         has_softmax and body.gather is None,
         has_softmax + bool(body.reductions),

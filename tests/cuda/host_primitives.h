@@ -18,6 +18,7 @@ using namespace math;
 
 #define DEVICE inline
 #define KERNEL(max_threads) extern "C" void
+#define CONSTANT const
 #define BY_VALUE const
 
 struct alignas(16) uint4 { unsigned x, y, z, w; };
@@ -45,14 +46,14 @@ inline void copy_checked(void* to, const void* from, size_t bytes, bool writes, 
 template <class Unit> void load_shared(const void* at, Unit& unit) { copy_checked(&unit, at, sizeof unit, false, true); }
 template <class Unit> void store_shared(void* at, Unit unit) { copy_checked(at, &unit, sizeof unit, true, true); }
 template <int Bytes> void load_global(const void* at, unsigned* words) { words[0] = 0, copy_checked(words, at, Bytes, false, false); }
-template <int Bytes> void store_global(void* at, const unsigned* words) { copy_checked(at, words, Bytes, true, false); }
+template <int Bytes, bool> void store_global(void* at, const unsigned* words) { copy_checked(at, words, Bytes, true, false); }
 
 template <class T>
 T* in_cluster_block(T* local, unsigned rank) {
   return reinterpret_cast<T*>(in_block(reinterpret_cast<char*>(local), rank));
 }
 
-template <class T> void pin(T*&) {}
+template <class T> void pin(T&) {}
 inline void await_previous_kernel() {}
 inline unsigned multiply_high(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 inline int leading_zeros(unsigned word) { return word ? __builtin_clz(word) : 32; }

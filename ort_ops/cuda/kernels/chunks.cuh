@@ -23,21 +23,17 @@ struct Row {
 
   template <class Origin>
   DEVICE Row(const Arguments& arguments, Index wanted, bool active, Index tile_start, Origin origin)
-      : arguments(arguments), number(active ? wanted : arguments.rows - ROWS_PER_THREAD), active(active) {
+      : arguments(arguments), number(active ? wanted : Index(arguments.rows) - ROWS_PER_THREAD), active(active) {
     RowCoordinates coordinates(arguments, number);
     Operands::each([&](auto op) {
       cursors[op].seek(arguments, coordinates, origin(op), op.SOURCE == STAGED ? tile_start : 0);
     });
     Index length = active ? arguments.length : 0;
-    if constexpr (PEEL) {
-      head_length = minimum(-cursors[Lead()].offset & Index(arguments.peel_mask), length);
-      tail_start = length - (length - head_length) % VECTOR;
-      has_head = part() == 0 && Team::lane() < head_length;
-      has_tail = part() == 0 && tail_start + Team::lane() < length;
-    }
-    Index start = part() * Index(arguments.items_per_part);
-    first_item = start + Team::lane();
-    end_item = (length - head_length) / ELEMENTS_PER_ITEM;
+    tail_start = length;
+    if constexpr (PEEL) peel(length);
+    Index start = part(arguments) * Index(arguments.items_per_part);
+    first_item = start + walker();
+    end_item = (tail_start - head_length) / ELEMENTS_PER_ITEM;
     if (SPREAD != BLOCK) end_item = minimum(end_item, start + Index(arguments.items_per_part));
   }
 
@@ -46,70 +42,97 @@ struct Row {
   }
 
   template <class Ops, class Values>
-  DEVICE void load(Index position, Values& values) const {
-    ElementCoordinates at(arguments, position);
+  DEVICE void load(Position at, Values& values) const {
     Ops::each([&](auto op) { cursors[op].load(arguments, at, values); });
   }
 
   template <class Values>
-  DEVICE void store(Index position, const Values& values) const {
-    ElementCoordinates at(arguments, position);
+  DEVICE void store(Position at, const Values& values) const {
     Writes::each([&](auto op) { cursors[op].store(arguments, at, values); });
+  }
+
+ private:
+  DEVICE void peel(Index length) {
+    // A slab is peeled by whole positions along its axis, each `inner` elements.
+    Index unit = MAPPING == SLABS ? blockDim.x : 1;
+    Index offset = cursors[Lead()].offset, mask = arguments.peel_mask, head = 0;
+    if constexpr (MAPPING == SLABS) {
+      while ((offset + head * unit) % VECTOR) head++;
+    } else {
+      head = -offset & mask;
+      mask = VECTOR - 1;
+    }
+    head = minimum(head, length);
+    head_length = head * unit;
+    tail_start = (length - ((length - head) & mask)) * unit;
+    has_head = part(arguments) == 0 && walker() < head_length;
+    has_tail = part(arguments) == 0 && tail_start + walker() < length * unit;
   }
 };
 
 struct Chunk {
-  const Row& row;
+  Row& row;
   Index first_item;
   Item<1> head, tail;
   Item<VECTOR> body[ITEMS];
 
-  DEVICE Chunk(const Row& row) : row(row) {}
-
-  DEVICE bool is_last() const { return HELD || first_item + ITEMS * Team::lanes() >= row.end_item; }
+  DEVICE Chunk(Row& row) : row(row) {}
 
   // Calls `visit()` once for each chunk of the thread's share.
   template <class Visit>
   DEVICE void walk(Visit visit) {
-    first_item = row.first_item;
+    Index next = row.first_item;
 #pragma unroll 1
-    for (;; first_item += ITEMS * Team::lanes()) {
+    do {
+      seek(next);
       visit();
-      if (is_last()) break;
-    }
+      next += ITEMS * walkers();
+    } while (!HELD && next < row.end_item);
+  }
+
+  // For a second pass: what was read last is likeliest to be in the cache still.
+  template <class Visit>
+  DEVICE void walk_backwards(Visit visit) {
+    Index step = ITEMS * walkers(), next = first_item = row.first_item;
+    if (!is_last()) next += (items_left() - 1) / step * step;
+#pragma unroll 1
+    do {
+      seek(next);
+      visit();
+      next -= step;
+    } while (!is_first());
   }
 
   // Calls `visit(item, position)` for each item that exists, in the order of their positions.
   template <class Visit>
   DEVICE void each_item(Visit visit) {
     if constexpr (PEEL) {
-      if (row.has_head && first_item == row.first_item) visit(head, Index(Team::lane()));
+      if (row.has_head && is_first()) visit(head, Position{walker()});
     }
+    Index left = items_left();
 #pragma unroll
     for (int n = 0; n < ITEMS; n++) {
-      Index item = first_item + n * Team::lanes();
-      if (item < row.end_item) visit(body[n], row.head_length + item * ELEMENTS_PER_ITEM);
+      if (n * walkers() < left) visit(body[n], Position{position_of(first_item + n * walkers()), n});
     }
     if constexpr (PEEL) {
-      if (row.has_tail && is_last()) visit(tail, row.tail_start + Team::lane());
+      if (row.has_tail && is_last()) visit(tail, Position{row.tail_start + walker()});
     }
   }
 
-  // Calls `visit(item, e, r, position)` for element `e` of each item; `r` says which of the
-  // thread's rows it belongs to.
+  // Calls `visit(item, e, slot, position)` for element `e` of each item.
   template <class Visit>
   DEVICE void each_element(Visit visit) {
-    each_item([&](auto& item, Index position) {
+    each_item([&](auto& item, Position at) {
 #pragma unroll
       for (int e = 0; e < width_of(item); e++) {
-        visit(item, e, e % ROWS_PER_THREAD, position + e / ROWS_PER_THREAD);
+        visit(item, e, slot_of(width_of(item), e), at.value + e / ROWS_PER_THREAD);
       }
     });
   }
 
   template <class Ops>
   DEVICE void load() {
-    each_item([&](auto& item, Index position) { row.load<Ops>(position, item); });
+    each_item([&](auto& item, Position at) { row.load<Ops>(at, item); });
   }
 
   DEVICE void load_scores() {
@@ -120,16 +143,16 @@ struct Chunk {
   // Items that do not exist score -inf, which changes nothing. The sweeps over the scores then need
   // no branches, and the exponentials of different items overlap.
   DEVICE void clear_scores() {
-    each_slot([](auto& item, int e) { item.scores.set(e, round_to<Score>(least<float>())); });
+    each_register([](auto& item, int e) { item.scores.set(e, round_to<Score>(least<float>())); });
   }
 
-  // Calls `visit(score, r)` for every score.
+  // Calls `visit(score, slot)` for every score.
   template <class Visit>
   DEVICE void each_score(Visit visit) {
-    each_slot([&](auto& item, int e) { visit(widen(item.scores.get(e)), e % ROWS_PER_THREAD); });
+    each_register([&](auto& item, int e) { visit(widen(item.scores.get(e)), slot_of(width_of(item), e)); });
   }
 
-  // Likewise, for a few scores among which is the highest of each row.
+  // Likewise, for a few scores among which is the highest of each slot.
   template <class Visit>
   DEVICE void each_high_score(Visit visit) {
     if constexpr (sizeof(Score) > 2 || VECTOR == 1) {
@@ -139,15 +162,18 @@ struct Chunk {
 #pragma unroll
       for (int n = 1; n < ITEMS; n++) high = high.higher(body[n].scores);
 #pragma unroll
-      for (int e = 0; e < VECTOR; e++) visit(widen(high.get(e)), e % ROWS_PER_THREAD);
-      if constexpr (PEEL) visit(widen(head.scores.get(0)), 0), visit(widen(tail.scores.get(0)), 0);
+      for (int e = 0; e < VECTOR; e++) visit(widen(high.get(e)), slot_of(VECTOR, e));
+      if constexpr (PEEL) {
+        visit(widen(head.scores.get(0)), slot_of(1, 0));
+        visit(widen(tail.scores.get(0)), slot_of(1, 0));
+      }
     }
   }
 
   // Adds a zero that the compiler cannot see through. It would otherwise keep 16-bit scores
   // unpacked for the next sweep, in twice the registers.
   DEVICE void keep_scores_packed() {
-    if constexpr (sizeof(Score) == 2 && VECTOR > 1) {
+    if constexpr (HELD && sizeof(Score) == 2 && VECTOR > 1 && VECTOR * ITEMS > 16) {
 #pragma unroll
       for (int w = 0; w < ITEMS * VECTOR / 2; w++) {
         body[w / (VECTOR / 2)].scores.words[w % (VECTOR / 2)] += uint32(row.arguments.zero);
@@ -156,8 +182,20 @@ struct Chunk {
   }
 
  private:
+  DEVICE void seek(Index item) {
+    first_item = item;
+    Operands::each([&](auto op) {
+      row.cursors[op].seek_chunk(row.arguments, position_of(item), walkers() * ELEMENTS_PER_ITEM);
+    });
+  }
+
+  DEVICE Index position_of(Index item) const { return row.head_length + item * ELEMENTS_PER_ITEM; }
+  DEVICE Index items_left() const { return maximum(row.end_item, first_item) - first_item; }
+  DEVICE bool is_first() const { return HELD || first_item == row.first_item; }
+  DEVICE bool is_last() const { return HELD || items_left() <= ITEMS * walkers(); }
+
   template <class Visit>
-  DEVICE void each_slot(Visit visit) {
+  DEVICE void each_register(Visit visit) {
     if constexpr (PEEL) visit(head, 0), visit(tail, 0);
 #pragma unroll
     for (int n = 0; n < ITEMS * VECTOR; n++) visit(body[n / VECTOR], n % VECTOR);

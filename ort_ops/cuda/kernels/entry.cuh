@@ -1,5 +1,8 @@
 // The kernel: deals rows out to teams, straight from global memory or through a tile.
 
+// A thread that has its row to itself meets no other, so it need not keep in step when it has none.
+constexpr bool ALONE = LANES == 1 && SPREAD == BLOCK;
+
 // A stretch of an operand, and its place in shared memory. The two lie alike within 16 bytes, so
 // that all but the ends are copied as vectors, whatever the rows' length and the buffer's address.
 template <class Op>
@@ -60,7 +63,8 @@ DEVICE void solve_tile(const Arguments& arguments) {
 #pragma unroll 1
   for (uint32 done = 0; done < rows; done += Team::rows_in_block()) {
     uint32 mine = done + Team::row_in_block();
-    solve_row(Row(arguments, first + mine, mine < rows, start, origin));
+    if (ALONE && mine >= rows) break;
+    solve_row(Row(arguments, first + mine, ALONE || mine < rows, start, origin));
   }
 #ifdef WRITES_ELEMENTS
   block_barrier();
@@ -73,9 +77,11 @@ KERNEL(MAX_THREADS) solve(BY_VALUE Arguments arguments) {
   if constexpr (MAPPING == TILES) {
     solve_tile(arguments);
   } else {
-    Index row = blockIdx.x * Index(Team::rows_in_block()) + Team::row_in_block();
+    Index row = in_turn(arguments, blockIdx.x, gridDim.x) * Index(Team::rows_in_block()) + Team::row_in_block();
+    bool active = row < Index(arguments.rows);
+    if (ALONE && !active) return;
     auto origin = [&](auto op) { return arguments.pointers[op.NUMBER]; };
-    Row mine(arguments, row, row < Index(arguments.rows), 0, origin);
+    Row mine(arguments, row, ALONE || active, 0, origin);
     await_previous_kernel();
     solve_row(mine);
   }

@@ -72,8 +72,10 @@ struct Max {
 };
 
 // NaN counts as largest. A thread must add its elements in the order of their indices.
-template <class T, bool Last>
+template <class Element, bool Last>
 struct ArgMax {
+  // Registers have 32 bits, and narrower integers would be extended again at every step.
+  using T = Choose<(sizeof(Element) < 4), int32, Element>;
   static constexpr bool ROUNDS = false;
   T value = least<T>();
   // Right for a row in which nothing beats `least`; with Last, any real element replaces it.
@@ -96,11 +98,21 @@ struct ArgMax {
 template <int Number, class Monoid>
 struct Numbered : Monoid {};
 
+template <class Member, class Visit>
+DEVICE void visit_index(Member&, Visit) {}
+
+template <int Number, class T, bool Last, class Visit>
+DEVICE void visit_index(Numbered<Number, ArgMax<T, Last>>& member, Visit visit) { visit(member.index); }
+
 // Reductions that share one pass.
 template <class... Members>
 struct Together : Members... {
   static constexpr bool ROUNDS = (Members::ROUNDS || ...);
   static constexpr bool EMPTY = sizeof...(Members) == 0;
+
+  // Calls `visit(index)` on each index that a member holds.
+  template <class Visit>
+  DEVICE void each_index(Visit visit) { (visit_index(static_cast<Members&>(*this), visit), ...); }
 
   DEVICE void merge(const Together& other) {
     (Members::merge(static_cast<const Members&>(other)), ...);

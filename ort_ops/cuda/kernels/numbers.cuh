@@ -84,6 +84,24 @@ DEVICE double reciprocal(double x) { return 1 / x; }
 
 // exp(x) for x <= 0, where a result below the least normal number may be 0.
 DEVICE float decay(float x) { return approximate_exp2(x * 1.44269504f); }
-DEVICE double decay(double x) { return exp(x); }
+
+// log2(e), ln(2) in two parts, and 1/12! to 1/3!. In memory, they cost no instructions to set up.
+CONSTANT double EXP_TABLE[] = {
+    1.4426950408889634, -0.6931471805599453, -2.3190468138462996e-17,
+    1. / 479001600, 1. / 39916800, 1. / 3628800, 1. / 362880, 1. / 40320,
+    1. / 5040, 1. / 720, 1. / 120, 1. / 24, 1. / 6,
+};
+
+// Unlike exp it has no branches, so that a thread's exponentials overlap.
+DEVICE double decay(double x) {
+  constexpr double ROUNDER = 0x1.8p52;  // Adding it leaves the nearest integer in the low bits.
+  double shifted = fma(x, EXP_TABLE[0], ROUNDER), power = shifted - ROUNDER;
+  double rest = fma(power, EXP_TABLE[2], fma(power, EXP_TABLE[1], x)), series = EXP_TABLE[3];
+#pragma unroll
+  for (int n = 4; n < 13; n++) series = fma(series, rest, EXP_TABLE[n]);
+  series = fma(fma(fma(series, rest, 0.5), rest, 1.), rest, 1.);
+  double scale = from_bits<double>(uint64(uint32(bit_cast<uint64>(shifted)) + 1023) << 52);
+  return x < -708 ? 0 : series * scale;
+}
 
 DEVICE uint32 round_up_to_power_of_two(uint32 n) { return 1u << (32 - leading_zeros(n - 1)); }

@@ -1,7 +1,9 @@
 // Finding, loading and storing a problem's operands.
 
 constexpr int VECTOR_BYTES = 16;
-// A vector runs across neighbouring rows in the COLUMNS mapping, and along one row in the others.
+// Neighbouring threads own neighbouring rows.
+constexpr bool ACROSS_ROWS = MAPPING == COLUMNS || MAPPING == SLABS;
+// Only in COLUMNS does each element of a vector stay with one row to the end.
 constexpr int ROWS_PER_THREAD = MAPPING == COLUMNS ? VECTOR : 1;
 constexpr int ELEMENTS_PER_ITEM = VECTOR / ROWS_PER_THREAD;
 
@@ -25,6 +27,7 @@ struct Arguments {
   int64 parts, items_per_part;
   int64 peel_mask;
   int64 tile_rows;
+  int64 workspace_bytes;  // The shared memory in which a block merges; mailboxes or tiles follow.
   Divisor sizes[KEPT_RANK + REDUCED_RANK];
   int64 strides[OPERAND_COUNT][KEPT_RANK + REDUCED_RANK];
   int64 tile_offsets[OPERAND_COUNT];
@@ -59,6 +62,12 @@ struct Coordinates {
 
 using RowCoordinates = Coordinates<0, KEPT_RANK>;
 using ElementCoordinates = Coordinates<KEPT_RANK, REDUCED_RANK>;
+
+// A place along a row. If it is that of a chunk's `item`, cursors know a shorter way to it.
+struct Position {
+  Index value;
+  int item = -1;
+};
 
 // Width elements, packed into registers as they lie in memory.
 template <class T, int Width>
@@ -103,7 +112,7 @@ struct Pack {
     for (int at = 0; at < BYTES; at += UNIT_BYTES) {
       char* to = reinterpret_cast<char*>(address) + at;
       if constexpr (Shared) store_shared(to, get(0));
-      else store_global<UNIT_BYTES>(to, words + at / 4);
+      else store_global<UNIT_BYTES, HAS_SOFTMAX && !HELD>(to, words + at / 4);
     }
     static_assert(!Shared || Width == 1);
   }
@@ -137,6 +146,7 @@ enum Source {
   GLOBAL,
   PER_ROW,  // The same all along a row, so read once.
   STAGED,   // Copied to or from shared memory by the TILES mapping.
+  FLAT,     // Read or written by the SLABS mapping, which counts positions through a whole slab.
 };
 
 template <int Number, class Element, Access How, Source Where>
@@ -160,16 +170,25 @@ DEVICE void set(Slot<Op, Width>& values, int e, typename Op::T value) { values.s
 template <class Op>
 struct Cursor {
   using T = typename Op::T;
-  static constexpr bool PACKED_ALONG_ROW = MAPPING != COLUMNS && Op::ACCESS == PACKED;
-  T* start;
-  Index offset;
+  static constexpr bool PACKED_ALONG_ROW = !ACROSS_ROWS && Op::ACCESS == PACKED;
+  T *start, *chunk_start;
+  Index offset, item_step;
   Pack<T, ROWS_PER_THREAD> per_row;
 
   // `origin` is where the operand's element number `skipped` lies.
   DEVICE void seek(const Arguments& arguments, const RowCoordinates& row, char* origin, Index skipped) {
-    offset = row.offset(arguments.strides[Op::NUMBER]);
+    offset = row.offset(arguments.strides[Op::NUMBER]) - (Op::SOURCE == FLAT ? threadIdx.x : 0);
     start = reinterpret_cast<T*>(origin) + (offset - skipped);
     if constexpr (Op::SOURCE != STAGED) pin(start);
+  }
+
+  DEVICE void seek_chunk(const Arguments& arguments, Index first, Index step) {
+    chunk_start = start + offset_of(arguments, first);
+    item_step = offset_of(arguments, step);
+    if constexpr (REDUCED_RANK == 1 && (Op::SOURCE == GLOBAL || Op::SOURCE == FLAT)) {
+      pin(chunk_start);
+      pin(item_step);
+    }
   }
 
   DEVICE void load_per_row(const Arguments& arguments) {
@@ -177,7 +196,7 @@ struct Cursor {
   }
 
   template <int Width>
-  DEVICE void load(const Arguments& arguments, const ElementCoordinates& at, Slot<Op, Width>& slot) const {
+  DEVICE void load(const Arguments& arguments, Position at, Slot<Op, Width>& slot) const {
     if constexpr (Op::SOURCE == PER_ROW) {
 #pragma unroll
       for (int e = 0; e < Width; e++) slot.set(e, per_row.get(e % ROWS_PER_THREAD));
@@ -188,14 +207,20 @@ struct Cursor {
 
   // Outputs are contiguous, so a schedule's vectors always suit them.
   template <int Width>
-  DEVICE void store(const Arguments& arguments, const ElementCoordinates& at, const Slot<Op, Width>& slot) const {
+  DEVICE void store(const Arguments& arguments, Position at, const Slot<Op, Width>& slot) const {
     static_assert(Width == 1 || Op::ACCESS == PACKED);
     slot.template store<Op::SOURCE == STAGED>(address(arguments, at));
   }
 
  private:
-  DEVICE T* address(const Arguments& arguments, const ElementCoordinates& at) const {
-    return start + at.offset<PACKED_ALONG_ROW>(arguments.strides[Op::NUMBER]);
+  DEVICE Index offset_of(const Arguments& arguments, Index position) const {
+    if constexpr (Op::SOURCE == FLAT) return position;
+    else return ElementCoordinates(arguments, position).offset<PACKED_ALONG_ROW>(arguments.strides[Op::NUMBER]);
+  }
+
+  DEVICE T* address(const Arguments& arguments, Position at) const {
+    if (REDUCED_RANK == 1 && at.item >= 0) return chunk_start + uint64(item_step) * at.item;
+    return start + offset_of(arguments, at.value);
   }
 
   template <int Width>

@@ -1,25 +1,27 @@
-// What happens to a row: a softmax's statistics, then reductions, a gather, or stores.
+// What happens to a row: a softmax's statistics, then stores, a gather, or reductions.
 // source.py generates the hooks that these call: score, accumulate, pick and finish.
 
-using Normalizers = States<Normalizer<Wide<Score>, LOGARITHMIC>>;
-using Softmaxes = States<Normalizer<Wide<Score>, LOGARITHMIC>::Function>;
+using Statistics = Normalizer<Wide<Score>, LOGARITHMIC>;
+using Softmaxes = Slots<Statistics::Function>;
 
-DEVICE void fold_scores(Chunk& chunk, Normalizers& totals) {
+DEVICE void fold_scores(Chunk& chunk, States<Statistics>& states) {
+  Slots<Statistics> totals;
   chunk.walk([&] {
-    Normalizers found;
-    States<Normalizer<Wide<Score>, LOGARITHMIC>::Tally> tallies;
+    Slots<Statistics> found;
+    Slots<Statistics::Tally> tallies;
     chunk.clear_scores();
     chunk.load_scores();
-    chunk.each_high_score([&](auto score, int r) { found.of_row[r].raise(score); });
-    chunk.each_score([&](auto score, int r) { found.of_row[r].add(score, tallies.of_row[r]); });
+    chunk.each_high_score([&](auto score, int slot) { found.of_row[slot].raise(score); });
+    chunk.each_score([&](auto score, int slot) { found.of_row[slot].add(score, tallies.of_row[slot]); });
     chunk.keep_scores_packed();
 #pragma unroll
-    for (int r = 0; r < ROWS_PER_THREAD; r++) {
-      found.of_row[r].close(tallies.of_row[r]);
-      if (HELD) totals.of_row[r] = found.of_row[r];
-      else totals.of_row[r].merge(found.of_row[r]);
+    for (int slot = 0; slot < SLOTS; slot++) {
+      found.of_row[slot].close(tallies.of_row[slot]);
+      if (HELD) totals.of_row[slot] = found.of_row[slot];
+      else totals.of_row[slot].merge(found.of_row[slot]);
     }
   });
+  collect(totals, states);
 }
 
 // Brings in what the steps after the softmax read. HELD scores are still in their registers.
@@ -28,11 +30,11 @@ DEVICE void load_elements(Chunk& chunk) {
   chunk.load<ElementReads>();
 }
 
-template <class AnyItem>
-DEVICE Element element_of(const AnyItem& item, int e, int r, const Softmaxes& softmaxes) {
+template <int Width>
+DEVICE Element element_of(const Item<Width>& item, int e, const Softmaxes& softmaxes) {
   if constexpr (HAS_SOFTMAX) {
     Score score = item.scores.get(e);
-    return {score, round_to<Score>(softmaxes.of_row[r](widen(score)))};
+    return {score, round_to<Score>(softmaxes.of_row[slot_of(Width, e)](widen(score)))};
   } else {
     return {};
   }
@@ -41,14 +43,12 @@ DEVICE Element element_of(const AnyItem& item, int e, int r, const Softmaxes& so
 #if defined(WRITES_ELEMENTS)
 
 DEVICE void write_outputs(Chunk& chunk, const Softmaxes& softmaxes) {
-  chunk.walk([&] {
+  chunk.walk_backwards([&] {
     load_elements(chunk);
-    chunk.each_item([&](auto& item, Index position) {
+    chunk.each_item([&](auto& item, Position at) {
 #pragma unroll
-      for (int e = 0; e < width_of(item); e++) {
-        finish(item, e, element_of(item, e, e % ROWS_PER_THREAD, softmaxes));
-      }
-      chunk.row.store(position, item);
+      for (int e = 0; e < width_of(item); e++) finish(item, e, element_of(item, e, softmaxes));
+      chunk.row.store(at, item);
     });
   });
 }
@@ -57,42 +57,47 @@ DEVICE void write_outputs(Chunk& chunk, const Softmaxes& softmaxes) {
 
 DEVICE void write_outputs(Chunk& chunk, const Softmaxes& softmaxes) {
   const Row& row = chunk.row;
-  if (!row.active || part() != 0) return;
+  if (!row.active || part(row.arguments) != 0) return;
   int64 length = row.arguments.length;
   for (Index n = Team::lane(); n < row.arguments.picks; n += Team::lanes()) {
     Item<1> item, source;
-    row.load<ResultReads>(n, item);
+    row.load<ResultReads>({n}, item);
     int64 position = pick_position(item, 0);
     if (position < 0) position += length;
     // An error would need a sync, so an index out of range gives NaN.
     Picked picked = not_a_number<Picked>();
     if (position >= 0 && position < length) {
-      row.load<ScoreReads>(position, source);
-      row.load<ElementReads>(position, source);
+      row.load<ScoreReads>({Index(position)}, source);
+      row.load<ElementReads>({Index(position)}, source);
       source.scores.set(0, score(source, 0));
-      picked = pick(source, 0, element_of(source, 0, 0, softmaxes));
+      picked = pick(source, 0, element_of(source, 0, softmaxes));
     }
     finish(item, 0, picked);
-    row.store(n, item);
+    row.store({n}, item);
   }
 }
 
 #else  // One result for each row.
 
-DEVICE void fold_elements(Chunk& chunk, const Softmaxes& softmaxes, States<Reductions>& totals) {
+DEVICE void fold_elements(Chunk& chunk, const Softmaxes& softmaxes, States<Reductions>& states) {
+  Slots<Reductions> totals;
   chunk.walk([&] {
     // Sums are taken chunk by chunk, which keeps every chain of roundings short.
-    States<Reductions> subtotals;
+    Slots<Reductions> subtotals;
     auto& into = Reductions::ROUNDS ? subtotals : totals;
     load_elements(chunk);
-    chunk.each_element([&](auto& item, int e, int r, Index position) {
-      accumulate(item, e, element_of(item, e, r, softmaxes), position, into.of_row[r]);
+    chunk.each_element([&](auto& item, int e, int slot, Index position) {
+      accumulate(item, e, element_of(item, e, softmaxes), position, into.of_row[slot]);
     });
     if constexpr (Reductions::ROUNDS) {
 #pragma unroll
-      for (int r = 0; r < ROWS_PER_THREAD; r++) totals.of_row[r].merge(subtotals.of_row[r]);
+      for (int slot = 0; slot < SLOTS; slot++) totals.of_row[slot].merge(subtotals.of_row[slot]);
     }
   });
+  collect(totals, states);
+  if constexpr (MAPPING == SLABS) {
+    states.of_row[0].each_index([&](Index& index) { index = inner_size(chunk.row.arguments).divide(index); });
+  }
 }
 
 DEVICE void write_outputs(Chunk& chunk, const Softmaxes& softmaxes) {
@@ -102,12 +107,12 @@ DEVICE void write_outputs(Chunk& chunk, const Softmaxes& softmaxes) {
     auto fold = [&] { fold_elements(chunk, softmaxes, totals); };
     if (!fold_rows<HAS_SOFTMAX>(row.arguments, row.number, row.active, totals, fold)) return;
   }
-  if (!row.active || Team::lane() != 0 || part() != 0) return;
+  if (!row.active || Team::lane() != 0 || part(row.arguments) != 0) return;
   Item<ROWS_PER_THREAD> item;
-  row.load<ResultReads>(0, item);
+  row.load<ResultReads>({0}, item);
 #pragma unroll
   for (int r = 0; r < ROWS_PER_THREAD; r++) finish(item, r, totals.of_row[r]);
-  row.store(0, item);
+  row.store({0}, item);
 }
 
 #endif
@@ -117,11 +122,13 @@ DEVICE void solve_row(Row row) {
   Chunk chunk(row);
   Softmaxes softmaxes;
   if constexpr (HAS_SOFTMAX) {
-    Normalizers totals;
+    States<Statistics> totals;
     auto fold = [&] { fold_scores(chunk, totals); };
     if (!fold_rows<0>(row.arguments, row.number, row.active, totals, fold)) return;
+    States<Statistics::Function> functions;
 #pragma unroll
-    for (int r = 0; r < ROWS_PER_THREAD; r++) softmaxes.of_row[r] = totals.of_row[r].result();
+    for (int r = 0; r < ROWS_PER_THREAD; r++) functions.of_row[r] = totals.of_row[r].result();
+    distribute(row.arguments, functions, softmaxes);
   }
   write_outputs(chunk, softmaxes);
 }

@@ -2,6 +2,7 @@
 
 #define DEVICE __device__ __forceinline__
 #define KERNEL(max_threads) extern "C" __global__ __launch_bounds__(max_threads) void
+#define CONSTANT __constant__
 #define BY_VALUE const __grid_constant__
 
 // Memory
@@ -28,15 +29,23 @@ DEVICE void load_global(const void* address, unsigned* w) {
   }
 }
 
-template <int Bytes>
+#define STORE(kind)                                                                             \
+  if constexpr (Bytes == 1) asm volatile(kind ".u8 [%0], %1;" ::"l"(address), "r"(w[0]));       \
+  if constexpr (Bytes == 2) asm volatile(kind ".u16 [%0], %1;" ::"l"(address), "r"(w[0]));      \
+  if constexpr (Bytes == 4) asm volatile(kind ".u32 [%0], %1;" ::"l"(address), "r"(w[0]));      \
+  if constexpr (Bytes == 8)                                                                     \
+    asm volatile(kind ".v2.u32 [%0], {%1, %2};" ::"l"(address), "r"(w[0]), "r"(w[1]));          \
+  if constexpr (Bytes == 16)                                                                    \
+    asm volatile(kind ".v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(w[0]), "r"(w[1]),   \
+                 "r"(w[2]), "r"(w[3]));
+
+// A `Fleeting` store is the first to leave the cache, which spares data that will be read again.
+template <int Bytes, bool Fleeting>
 DEVICE void store_global(void* address, const unsigned* w) {
-  if constexpr (Bytes == 1) asm volatile("st.global.u8 [%0], %1;" ::"l"(address), "r"(w[0]));
-  if constexpr (Bytes == 2) asm volatile("st.global.u16 [%0], %1;" ::"l"(address), "r"(w[0]));
-  if constexpr (Bytes == 4) asm volatile("st.global.u32 [%0], %1;" ::"l"(address), "r"(w[0]));
-  if constexpr (Bytes == 8) asm volatile("st.global.v2.u32 [%0], {%1, %2};" ::"l"(address), "r"(w[0]), "r"(w[1]));
-  if constexpr (Bytes == 16) {
-    asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};"
-                 ::"l"(address), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]));
+  if constexpr (Fleeting) {
+    STORE("st.global.cs")
+  } else {
+    STORE("st.global")
   }
 }
 
@@ -58,9 +67,12 @@ DEVICE void finish_copies() {
 #endif
 }
 
-// Keeps a global address in registers. Left alone, the compiler adds it up anew for every load.
+// Keeps an address or a step in registers. Left alone, the compiler works it out for every load.
 template <class T>
-DEVICE void pin(T*& address) { asm volatile("" : "+l"(address)); }
+DEVICE void pin(T& value) {
+  if constexpr (sizeof(T) == 8) asm volatile("" : "+l"(value));
+  else asm volatile("" : "+r"(value));
+}
 
 // Threads
 

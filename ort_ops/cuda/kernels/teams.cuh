@@ -5,9 +5,9 @@
 
 constexpr int WARP = 32;
 
-template <class State>
+template <class State, int Count = ROWS_PER_THREAD>
 struct States {
-  State of_row[ROWS_PER_THREAD];
+  State of_row[Count];
 };
 
 template <class State>
@@ -32,11 +32,10 @@ DEVICE void merge_in_warp(State& state, int lanes) {
 
 // Neighbouring threads share a row. `lanes` is a power of two, or whole warps.
 struct AlongRows {
-  static DEVICE uint32 lane() { return threadIdx.x; }
-  static DEVICE uint32 lanes() { return blockDim.x; }
+  static DEVICE uint32 lane() { return LANES == 1 ? 0 : threadIdx.x; }
+  static DEVICE uint32 lanes() { return LANES ? LANES : blockDim.x; }
   static DEVICE uint32 row_in_block() { return threadIdx.y; }
   static DEVICE uint32 rows_in_block() { return blockDim.y; }
-  static DEVICE uint32 workspace_bytes() { return WARP * STATE_BYTES; }
 
   // Leaves the whole team's result in every lane.
   template <class State>
@@ -64,39 +63,53 @@ struct AlongRows {
 
 // Neighbouring threads own neighbouring rows, so that they read side by side. Any `lanes` will do.
 struct AcrossRows {
-  static DEVICE uint32 lane() { return threadIdx.y; }
-  static DEVICE uint32 lanes() { return blockDim.y; }
+  static DEVICE uint32 lane() { return LANES == 1 ? 0 : threadIdx.y; }
+  static DEVICE uint32 lanes() { return LANES ? LANES : blockDim.y; }
   static DEVICE uint32 row_in_block() { return threadIdx.x * ROWS_PER_THREAD; }
   static DEVICE uint32 rows_in_block() { return blockDim.x * ROWS_PER_THREAD; }
-  static DEVICE uint32 workspace_bytes() { return lanes() * rows_in_block() * STATE_BYTES; }
 
-  // A tree: in each round the upper half of the lanes hands over to the lower half.
+  // A tree in shared memory: each round folds the lanes' states down to a quarter as many, and
+  // the whole block shares that work.
   template <class State>
   static DEVICE void merge(States<State>& states) {
     if (lanes() == 1) return;
-    auto each_slot = [&](uint32 owner, auto visit) {
-      State* slots = reinterpret_cast<State*>(shared_memory()) + owner * rows_in_block() + threadIdx.x;
+    State* slots = reinterpret_cast<State*>(shared_memory());
+    uint32 width = rows_in_block(), threads = blockDim.x * blockDim.y;
 #pragma unroll
-      for (int r = 0; r < ROWS_PER_THREAD; r++) visit(states.of_row[r], slots[r * blockDim.x]);
-    };
-    auto hand_over = [](State& mine, State& slot) { slot = mine; };
-    for (uint32 half = round_up_to_power_of_two(lanes()) / 2; half > 0; half /= 2) {
-      if (lane() >= half && lane() < 2 * half) each_slot(lane(), hand_over);
-      block_barrier();
-      if (lane() < half && lane() + half < lanes()) {
-        each_slot(lane() + half, [](State& mine, State& slot) { mine.merge(slot); });
-      }
-    }
-    if (lane() == 0) each_slot(0, hand_over);
+    for (int r = 0; r < ROWS_PER_THREAD; r++) slots[lane() * width + r * blockDim.x + threadIdx.x] = states.of_row[r];
     block_barrier();
-    each_slot(0, [](State& mine, State& slot) { mine = slot; });
+    for (uint32 left = lanes(); left > 1;) {
+      uint32 end = left * width;
+      left = (left + 3) / 4;
+      uint32 step = left * width;
+#pragma unroll 1
+      for (uint32 at = threadIdx.y * blockDim.x + threadIdx.x; at < step; at += threads) {
+        State state = slots[at];
+#pragma unroll
+        for (int n = 1; n < 4; n++) {
+          if (at + n * step < end) state.merge(slots[at + n * step]);
+        }
+        slots[at] = state;
+      }
+      block_barrier();
+    }
+#pragma unroll
+    for (int r = 0; r < ROWS_PER_THREAD; r++) states.of_row[r] = slots[r * blockDim.x + threadIdx.x];
     block_barrier();
   }
 };
 
-using Team = Choose<MAPPING == COLUMNS, AcrossRows, AlongRows>;
+using Team = Choose<ACROSS_ROWS, AcrossRows, AlongRows>;
 
-DEVICE uint32 part() { return SPREAD == BLOCK ? 0 : blockIdx.y; }
+// A launch that reads the input a second time goes through it backwards, to start with what the
+// cache still holds.
+DEVICE uint32 in_turn(const Arguments& arguments, uint32 block, uint32 blocks) {
+  return SPREAD == GRID && HAS_SOFTMAX && arguments.phase == 1 ? blocks - 1 - block : block;
+}
+
+DEVICE uint32 part(const Arguments& arguments) {
+  return SPREAD == BLOCK ? 0 : in_turn(arguments, blockIdx.y, gridDim.y);
+}
 
 // Merges the states that the parts left at `first[part * stride]`, always in the same order.
 template <class State>
@@ -112,20 +125,20 @@ DEVICE void merge_parts(States<State>& states, const State* first, Index stride,
 
 // Each block posts its result to a mailbox in every block of its cluster.
 template <int Round, class AnyTeam = Team, class State>
-DEVICE void merge_in_cluster(States<State>& states) {
+DEVICE void merge_in_cluster(const Arguments& arguments, States<State>& states) {
   uint32 parts = gridDim.y, rows = Team::rows_in_block();
   // One mailbox for each round, since a fast block may post again while a slow one still reads.
-  char* mailbox = shared_memory() + Team::workspace_bytes() + Round * parts * rows * STATE_BYTES;
+  char* mailbox = shared_memory() + uint32(arguments.workspace_bytes) + Round * parts * rows * STATE_BYTES;
   State* first = reinterpret_cast<State*>(mailbox) + Team::row_in_block();
   // A block's shared memory exists only once that block has started.
   if (Round == 0) cluster_await_start();
   for (uint32 peer = Team::lane(); peer < parts; peer += Team::lanes()) {
-    State* slots = in_cluster_block(first + part() * rows, peer);
+    State* slots = in_cluster_block(first + part(arguments) * rows, peer);
 #pragma unroll
     for (int r = 0; r < ROWS_PER_THREAD; r++) slots[r] = states.of_row[r];
   }
   cluster_barrier();
-  if constexpr (MAPPING == COLUMNS) merge_parts(states, first, rows, parts);
+  if constexpr (ACROSS_ROWS) merge_parts(states, first, rows, parts);
   else AnyTeam::merge_few(states.of_row[0], first, parts);
 }
 
@@ -139,8 +152,8 @@ DEVICE bool fold_rows(const Arguments& arguments, Index row, bool active, States
   if constexpr (SPREAD == GRID) {
     Index rows = arguments.rows, parts = arguments.parts;
     State* first = reinterpret_cast<State*>(arguments.partials + Round * arguments.rows * parts * STATE_BYTES);
-    first += MAPPING == COLUMNS ? row : row * parts;
-    Index stride = MAPPING == COLUMNS ? rows : 1;
+    first += ACROSS_ROWS ? row : row * parts;
+    Index stride = ACROSS_ROWS ? rows : 1;
     if (arguments.phase > Round) {
       merge_parts(states, first, stride, parts);
       return true;
@@ -149,13 +162,13 @@ DEVICE bool fold_rows(const Arguments& arguments, Index row, bool active, States
     Team::merge(states);
     if (active && Team::lane() == 0) {
 #pragma unroll
-      for (int r = 0; r < ROWS_PER_THREAD; r++) first[part() * stride + r] = states.of_row[r];
+      for (int r = 0; r < ROWS_PER_THREAD; r++) first[part(arguments) * stride + r] = states.of_row[r];
     }
     return false;
   } else {
     fold();
     Team::merge(states);
-    if constexpr (SPREAD == CLUSTER) merge_in_cluster<Round>(states);
+    if constexpr (SPREAD == CLUSTER) merge_in_cluster<Round>(arguments, states);
     return true;
   }
 }

@@ -1,0 +1,93 @@
+"""A strided axis: threads side by side own neighbouring rows, and lanes share the axis."""
+
+from math import gcd
+
+from ort_ops.cuda.regimes.work import LARGE_BLOCK, MAX_BLOCK, Work, ceil_div, ceil_pow2, floor_pow2
+from ort_ops.cuda.schedule import Schedule, Spread
+
+_BLOCK = 256
+_LINE_BYTES = 128
+# Of a thread's states, so that a block's fit the shared memory that every device has.
+_STATES_BYTES = 64
+_WORKSPACE_BYTES = 40 << 10
+
+
+def schedule(work: Work) -> Schedule:
+    problem = work.problem
+    side_by_side = problem.dense.kept[-1] == 1 and not problem.picks
+    vector = 1
+    if side_by_side:
+        # Wider vectors save little, and their states cost registers.
+        most = 8 if work.holds or work.state_bytes <= 4 else 4
+        most = min(most, work.width, floor_pow2(_STATES_BYTES // work.state_bytes))
+        vector = gcd(most, problem.kept[-1])
+    return (_held(work, vector) if work.holds else None) or _streamed(work, vector)
+
+
+def _teams(work: Work, vector: int, wanted: int) -> int:
+    """About `wanted` threads side by side, or all of a narrow slab, which is then read in order."""
+    run = max(1, min(work.inner, work.rows) // vector)
+    if 1 < work.inner and run < 2 * wanted and work.length * run >= 4 * _BLOCK // 2 and run <= 64:
+        return run
+    return min(wanted, work.rows // vector)
+
+
+def _held(work: Work, vector: int) -> Schedule | None:
+    """The axis stays in registers between its two passes, if they can hold it."""
+    length = work.length
+    most = work.most_items(vector, across=True)
+    if vector > 1:
+        most = min(most, 8 if length > 16 else 4)
+    threads = ceil_div(length, most)
+    line = _LINE_BYTES // (vector * work.itemsize)
+    narrowest = max(1, min(16, line // 2))
+    teams = _teams(work, vector, max(floor_pow2(_BLOCK // threads), min(line, 32)))
+    largest = _largest_block(work, vector, LARGE_BLOCK)
+    if threads * teams > largest >= threads * narrowest and teams > narrowest:
+        teams = _teams(work, vector, narrowest)
+    parts, spread = work.hold(threads * teams, largest)
+    lanes = ceil_div(ceil_div(length, parts), most)
+    if lanes * teams > largest or (vector == 1 and parts > 4):
+        return None
+    items = min(most, ceil_pow2(ceil_div(length, parts * lanes)))
+    return _schedule(vector, items, lanes, teams, parts, spread)
+
+
+def _streamed(work: Work, vector: int) -> Schedule:
+    length, columns = work.length, work.rows // vector
+    most = work.most_items(vector, across=True)
+    most = min(most, 8 if vector * work.itemsize < 8 else 4)
+    items = min(most, ceil_pow2(length))
+    chunks = ceil_div(length, items) if work.traits.rounds else 1
+    # One wave of threads that all fit at once, or so many waves that the last matters little.
+    if columns <= work.resident // 2:
+        lanes = min(chunks, work.resident * 5 // 4 // columns)
+    else:
+        lanes = min(ceil_div(chunks, 8), ceil_div(6 * work.resident, columns))
+    lanes = floor_pow2(max(lanes, chunks // 16 if columns > work.resident // 2 else 1))
+    line = max(1, min(32, _LINE_BYTES // (vector * work.itemsize)))
+    teams = _teams(work, vector, max(_BLOCK // lanes, 2 * line))
+    largest = _largest_block(work, vector, MAX_BLOCK)
+    processors = work.limits.processors
+    # Narrower blocks reach every processor without a second launch.
+    if columns < 0.85 * processors * teams and columns >= 0.7 * processors * line:
+        teams = _teams(work, vector, line)
+    blocks = ceil_div(columns, teams)
+    if blocks < 0.7 * processors and chunks * teams > 2 * largest:
+        lanes = min(lanes, min(largest, LARGE_BLOCK) // teams)
+    else:
+        lanes = min(lanes, largest // teams)
+        blocks = max(blocks, processors)
+    lanes = max(1, lanes)
+    parts, spread = work.split(blocks, ceil_div(chunks, lanes))
+    return _schedule(vector, items, lanes, teams, parts, spread)
+
+
+def _largest_block(work: Work, vector: int, limit: int) -> int:
+    fitting = floor_pow2(_WORKSPACE_BYTES // (vector * work.state_bytes))
+    return min(limit, fitting, LARGE_BLOCK if vector > 4 else MAX_BLOCK)
+
+
+def _schedule(vector: int, items: int, lanes: int, teams: int, parts: int, spread: Spread) -> Schedule:
+    most = LARGE_BLOCK if vector > 4 else MAX_BLOCK
+    return Schedule("COLUMNS", vector, items, lanes, teams, parts, spread, max_threads=most)

@@ -1,0 +1,92 @@
+"""The measures of a problem that regimes decide by, and how a row is split between blocks."""
+
+from math import prod
+
+from ort_ops.cuda.launches import needs_wide_index
+from ort_ops.cuda.schedule import VECTOR_BYTES, Limits, Spread
+from ort_ops.cuda.traits import state_bytes, traits_of
+from ort_ops.ops.problem import Problem
+
+MAX_BLOCK = 1024
+# Two of these fit a processor whatever their registers, and one hides the other's merging.
+LARGE_BLOCK = 512
+# Of a thread's 64 registers, what may hold loaded data.
+_DATA_BYTES = 144
+# Bounds the chain of roundings in a thread's sum, and so the error however long the row.
+_MAX_CHUNKS = 64
+_MAX_GRID_HEIGHT = 65535
+# Beyond this much input, a cluster's wait for its slowest block costs more than a second launch.
+_CLUSTERED_BYTES = 6 << 20
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def ceil_pow2(n: int) -> int:
+    return 1 << (n - 1).bit_length() if n > 1 else 1
+
+
+def floor_pow2(n: int) -> int:
+    return 1 << n.bit_length() - 1 if n > 1 else 1
+
+
+class Work:
+    def __init__(self, problem: Problem, aligned: bool, limits: Limits) -> None:
+        self.problem, self.limits = problem, limits
+        body, dense, strides = problem.body, problem.dense, problem.strides
+        self.traits = traits = traits_of(body)
+        self.holds = traits.rereads
+        self.rows, self.length = prod(problem.kept), prod(problem.reduced)
+        self.inner = dense.reduced[-1]
+        sizes = [traits.itemsizes[n] for n in traits.per_element if strides[n] == dense]
+        self.dense_bytes = sum(sizes)
+        """For each element, of the operands that span the whole problem."""
+        self.all_dense = len(sizes) == len(traits.per_element)
+        self.itemsize = max(sizes or traits.itemsizes)
+        self.width = VECTOR_BYTES // self.itemsize if aligned else 1
+        self.resident = limits.processors * min(limits.threads_per_processor, MAX_BLOCK)
+        """Threads that run at once, at 64 registers each."""
+        self.wide_index = needs_wide_index(problem)
+
+    @property
+    def state_bytes(self) -> int:
+        return state_bytes(self.problem.body, self.wide_index)
+
+    @property
+    def is_plain_slab(self) -> bool:
+        """The operands that matter are [outer, length, inner] blocks of memory."""
+        problem = self.problem
+        return len(problem.reduced) == 1 and not problem.picks and self.dense_bytes > 0
+
+    def most_items(self, vector: int, across: bool = False) -> int:
+        """How many vectors of each operand fit in a thread's registers."""
+        loaded = 0
+        for operand in self.traits.loaded:
+            kept, reduced = self.problem.strides[operand]
+            if any(reduced):
+                count = vector if (kept if across else reduced)[-1] else 1
+                loaded += max(4, count * self.traits.itemsizes[operand])
+        return min(16, floor_pow2(_DATA_BYTES // max(4, loaded, vector * self.traits.score_bytes)))
+
+    def split(self, blocks: int, chunks: int) -> tuple[int, Spread]:
+        """Parts for rows that are streamed, if one large block would take `chunks` turns at each
+        of its rows and `blocks` of them would cover all the rows."""
+        processors, cluster = self.limits.processors, self.limits.cluster
+        parts = min(chunks, 2 * processors // blocks) if blocks < 0.85 * processors else 1
+        needed = ceil_div(chunks, _MAX_CHUNKS)
+        if needed > parts:
+            # Several full waves, so that the last, which leaves processors idle, matters little.
+            parts = min(_MAX_GRID_HEIGHT, max(needed, min(chunks // 4, 16 * processors // blocks)))
+        if parts <= 1:
+            return 1, "BLOCK"
+        small = self.rows * self.length * self.itemsize <= _CLUSTERED_BYTES
+        clustered = floor_pow2(min(cluster, ceil_pow2(parts) if small else parts))
+        if clustered >= max(2, needed) and (parts <= 4 or (small and chunks <= 2 * clustered)):
+            return clustered, "CLUSTER"
+        return parts, "GRID"
+
+    def hold(self, threads: int, block: int) -> tuple[int, Spread]:
+        """Parts for rows that `threads` threads hold in registers, in blocks of about `block`."""
+        parts = floor_pow2(min(self.limits.cluster, ceil_pow2(ceil_div(threads, block))))
+        return parts, "CLUSTER" if parts > 1 else "BLOCK"
