@@ -49,6 +49,9 @@ def _single_step_program(step: Step, onnx_type: int) -> Program:
 
 def _plan_step(step: Step, on_gpu: bool, inputs: tuple[Input, ...], aligned: bool) -> Plan:
     onnx_type, shape, _ = inputs[0]
+    if len(inputs) > 1:
+        program = Program((FROM_ONNX_CODE[onnx_type], "int64"), (step,), (2,))
+        return plan_program(program, [shape, inputs[1][1]], load_backend(on_gpu), aligned)
     return plan_program(
         _single_step_program(step, onnx_type), [shape], load_backend(on_gpu), aligned
     )
