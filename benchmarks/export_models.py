@@ -116,6 +116,7 @@ LRASPP = Network(_lraspp, _lraspp_feeds, ("label", "confidence"), 8)
 EXPORTS = {
     "minilm": Export(MINILM),
     "distilgpt2": Export(DISTILGPT2),
+    "distilgpt2-float32": Export(DISTILGPT2, dtype="float32"),
     "lraspp": Export(LRASPP),
     "minilm-opset23": Export(MINILM, opset=23),
     "minilm-opset11": Export(MINILM, opset=11, dtype="float32", dynamo=False),

@@ -27,21 +27,33 @@ class CudaUnavailableError(OrtOpsError):
 
 class Choice(NamedTuple):
     providers: Providers
-    """What to hand to ONNX Runtime."""
+    """What to hand to ONNX Runtime; empty if the session options name the providers."""
+    first: str | None
+    """The provider that should come out first."""
     reason: str
     obstacle: str | None = None
     """Why our kernels cannot serve these providers, if they cannot."""
+
+    @property
+    def only_cuda(self) -> bool:
+        return set(provider_names(self.providers)) == {CUDA}
 
 
 def provider_names(providers: Providers) -> list[str]:
     return [entry[0] if isinstance(entry, tuple) else entry for entry in providers]
 
 
-def choose_providers(requested: Providers | None) -> Choice:
+def choose_providers(
+    requested: Providers | None, options: onnxruntime.SessionOptions | None = None
+) -> Choice:
+    """Raises `CudaUnavailableError` if nothing but CUDA is asked for, and it cannot start."""
     if not requested:
+        if options is not None and options.has_providers():
+            obstacle = "session options that hold providers cannot be copied"
+            return Choice([], None, "set in the session options", obstacle)
         if problem := cuda_problem():
-            return Choice([CPU], f"CUDA cannot start: {problem}")
-        return Choice([CUDA, CPU], "no provider was named, and CUDA works")
+            return Choice([CPU], CPU, f"CUDA cannot start: {problem}")
+        return Choice([CUDA, CPU], CUDA, "no provider was named, and CUDA works")
 
     names = provider_names(requested)
     reason = "asked for"
@@ -51,12 +63,13 @@ def choose_providers(requested: Providers | None) -> Choice:
             raise CudaUnavailableError(f"{CUDA} cannot start: {problem}")
         if names[0] == CUDA:
             if _stock_cuda_problem() is None:
-                return Choice(requested, reason, problem)
+                return Choice(requested, CUDA, reason, problem)
             # ONNX Runtime warns, and goes on to the next provider.
             names = [name for name in names if name != CUDA]
             reason = f"CUDA cannot start: {problem}"
-    obstacle = None if names[0] in (CUDA, CPU) else f"we have no kernels for {names[0]}"
-    return Choice(requested, reason, obstacle)
+    if names[0] not in (CUDA, CPU):
+        return Choice(requested, names[0], reason, f"we have no kernels for {names[0]}")
+    return Choice(requested, names[0], reason)
 
 
 @cache

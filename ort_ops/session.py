@@ -2,24 +2,21 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import onnxruntime
 
 from ort_ops.graph import InvalidModelError, NodeReport, Report
-from ort_ops.graph.files import ModelFile, open_model
+from ort_ops.graph.files import ModelFile, external_data_folder, open_model
 from ort_ops.graph.rewriter import Settings, rewrite_in_place
 from ort_ops.graph.traversal import third_party_domains
-from ort_ops.providers import (
-    CUDA,
-    CudaUnavailableError,
-    Providers,
-    choose_providers,
-    provider_names,
-)
+from ort_ops.providers import CPU, CUDA, Choice, CudaUnavailableError, Providers, choose_providers
 from ort_ops.session_options import copy_options, register_libraries
+from ort_ops.shutdown import finish_runs_at_exit
 
 _EXTERNAL_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
+_KEEP_BUFFERS = "session.use_external_initializer_file_buffers_directly"
 
 
 class InferenceSession(onnxruntime.InferenceSession):
@@ -47,7 +44,19 @@ class InferenceSession(onnxruntime.InferenceSession):
         **kwargs: Any,
     ) -> None:
         self._settings = Settings.of(fuse, exclude)
+        # ORT sets this only once our part of the loading is done, but reads it if that fails.
+        self._fallback_providers = [CPU]
         super().__init__(path_or_bytes, sess_options, providers, provider_options, **kwargs)
+
+    def set_providers(
+        self,
+        providers: Providers | None = None,
+        provider_options: Sequence[dict[Any, Any]] | None = None,
+    ) -> None:
+        """Loads the model again, for other providers."""
+        # ORT drops the old session first, so refuse while this one is still usable.
+        choose_providers(providers)
+        super().set_providers(providers, provider_options)
 
     # ORT comes through here for `set_providers` and its fallback too, so each gets its own rewrite.
     def _create_inference_session(
@@ -56,57 +65,62 @@ class InferenceSession(onnxruntime.InferenceSession):
         provider_options: Sequence[dict[Any, Any]] | None,
         disabled_optimizers: Iterable[str] | None = None,
     ) -> None:
-        options = self._sess_options_initial
-        if not providers and options is not None and options.has_providers():
-            reason = "set in the session options"
-            obstacle: str | None = "session options that hold providers cannot be copied"
-        else:
-            providers, reason, obstacle = choose_providers(providers)
-        only_cuda = provider_names(providers or ()) == [CUDA]
+        choice = choose_providers(providers, self._sess_options_initial)
+        reason = choice.reason
+        if providers is self._fallback_providers:
+            reason = "ONNX Runtime fell back to it after an error"
+        if not providers:
+            provider_options = None
 
         source = self._model_path, self._model_bytes
-        try:
-            with open_model(self._model_path or self._model_bytes or b"") as file:
-                nodes = self._substitute(file, obstacle, copy=bool(providers))
-                super()._create_inference_session(providers, provider_options, disabled_optimizers)
-        except InvalidModelError:
-            # The .ort format, or a file for which callers expect ORT's own exception.
-            super()._create_inference_session(providers, provider_options, disabled_optimizers)
-            nodes, reason = (), f"{reason}; left stock, as the model is not in ONNX format"
-        except RuntimeError as error:
-            if only_cuda:  # ORT would fall back to the CPU.
-                raise CudaUnavailableError(f"{CUDA} cannot start: {error}") from error
-            raise
-        finally:
-            self._model_path, self._model_bytes = source
+        self._sess_options = self._sess_options_initial
+        with ExitStack() as stack:
+            try:
+                file = stack.enter_context(open_model(source[0] or source[1] or b""))
+                nodes = self._substitute(file, choice)
+            except InvalidModelError as error:
+                # The .ort format, or a file for which callers expect ORT's own exception.
+                nodes = ()
+                reason += f"; the model stays stock: {error}"
+            try:
+                super()._create_inference_session(
+                    choice.providers or None, provider_options, disabled_optimizers
+                )
+            except RuntimeError as error:
+                if choice.only_cuda:  # ORT would fall back to the CPU.
+                    raise CudaUnavailableError(f"{CUDA} cannot start: {error}") from error
+                raise
+            finally:
+                self._model_path, self._model_bytes = source
 
         provider = self.get_providers()[0]
-        if only_cuda and provider != CUDA:
-            raise CudaUnavailableError(f"{CUDA} cannot start; ONNX Runtime's log has the cause")
-        if provider != CUDA and reason.endswith("CUDA works"):
-            reason = "ONNX Runtime could not start CUDA; its log has the cause"
+        if choice.first not in (None, provider):
+            reason = f"{choice.first} cannot start; ONNX Runtime's log has the cause"
+            if choice.only_cuda:
+                raise CudaUnavailableError(reason)
         self.report = Report(nodes, provider, reason)
 
-    def _substitute(
-        self, file: ModelFile, obstacle: str | None, copy: bool
-    ) -> tuple[NodeReport, ...]:
+    def _substitute(self, file: ModelFile, choice: Choice) -> tuple[NodeReport, ...]:
         """Points the base class at the rewritten model, and at options that can run it."""
-        nodes = rewrite_in_place(file.model, self._settings._replace(obstacle=obstacle))
+        nodes = rewrite_in_place(file.model, self._settings._replace(obstacle=choice.obstacle))
+        uses_ours = any(node.action != "left" for node in nodes)
         domains = third_party_domains(file.model)
-        ours = any(node.action != "left" for node in nodes)
-        self._sess_options = self._sess_options_initial
-        if not copy or not (ours or domains):
+        if not choice.providers or not (uses_ours or domains):
             return nodes
         options = self._sess_options = copy_options(self._sess_options_initial)
         register_libraries(options, domains)
-        if ours:
-            if file.weights is not None:
-                name, buffer = file.weights
-                options.add_external_initializers_from_files_in_memory(
-                    [name], [buffer], [len(buffer)]
-                )
-            elif self._model_path:
-                folder = os.path.dirname(os.path.abspath(self._model_path))
-                options.add_session_config_entry(_EXTERNAL_DATA_FOLDER, folder)
-            self._model_path, self._model_bytes = None, file.model.SerializeToString()
+        if not uses_ours:
+            return nodes
+        if file.weights is not None:
+            # ORT copies them straight from the file, as it would have, and then lets go of it.
+            name, buffer = file.weights
+            options.add_external_initializers_from_files_in_memory([name], [buffer], [len(buffer)])
+            options.add_session_config_entry(_KEEP_BUFFERS, "0")
+        elif self._model_path:
+            folder = external_data_folder(file.model, self._model_path)
+            options.add_session_config_entry(_EXTERNAL_DATA_FOLDER, folder)
+        self._model_path, self._model_bytes = None, file.model.SerializeToString()
         return nodes
+
+
+finish_runs_at_exit(InferenceSession)

@@ -52,11 +52,14 @@ def _loaded_libraries() -> list[str]:
     mappings = os.fsdecode(Path("/proc/self/maps").read_bytes()).splitlines()
     entries = (line.split(maxsplit=5) for line in mappings)
     files = {entry[5] for entry in entries if len(entry) == 6 and "x" in entry[1]}
-    return [path for path in sorted(files) if _exports_custom_ops(path)]
+    # By address, since a library also answers for the symbols of those that it links to.
+    libraries = {_entry_point(path): path for path in sorted(files)}
+    return [path for address, path in libraries.items() if address]
 
 
-def _exports_custom_ops(path: str) -> bool:
+def _entry_point(path: str) -> int | None:
     try:
-        return hasattr(ctypes.CDLL(path, os.RTLD_NOLOAD | os.RTLD_LAZY), "RegisterCustomOps")
-    except OSError:  # Executable memory that is no library.
-        return False
+        library = ctypes.CDLL(path, os.RTLD_NOLOAD | os.RTLD_LAZY)
+        return ctypes.cast(library.RegisterCustomOps, ctypes.c_void_p).value
+    except (OSError, AttributeError):  # No library, or not one of custom ops.
+        return None

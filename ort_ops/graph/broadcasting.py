@@ -22,12 +22,12 @@ def is_smaller(shape: StaticShape | None, other: StaticShape | None) -> bool:
 
 
 def may_be_equal(shape: StaticShape | None, other: StaticShape | None) -> bool:
-    """Whether the ranks are known to match, and nothing speaks against the sizes."""
-    if shape is None or other is None or len(shape) != len(other):
+    if is_smaller(shape, other) or is_smaller(other, shape):
         return False
-    return all(
-        own == theirs or (None in (own, theirs) and 1 not in (own, theirs))
-        for own, theirs in zip(shape, other, strict=True)
+    if shape is None or other is None:
+        return True
+    return len(shape) == len(other) and all(
+        own == theirs or None in (own, theirs) for own, theirs in zip(shape, other, strict=True)
     )
 
 

@@ -4,6 +4,7 @@ import mmap
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
@@ -32,6 +33,15 @@ class ModelFile(NamedTuple):
     """If set, the large initializers are external data: this is its file's name and contents."""
 
 
+@contextmanager
+def refusing_broken_names() -> Iterator[None]:
+    """Protobuf reads any bytes as a name, and only objects when they are written again."""
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        raise InvalidModelError(f"a name in the model is not UTF-8: {error.object!r}") from None
+
+
 def load_model(source: Source) -> ModelProto:
     """The model in a file or in bytes, with its external data left on disk."""
     with _contents(source) as buffer:
@@ -45,7 +55,7 @@ def open_model(source: Source) -> Iterator[ModelFile]:
         structure, spans = _cut_out_weights(buffer)
         model = _parse(structure)
         # ORT takes all of a model's external data from memory, or none of it.
-        in_place = bool(spans) and not any(map(is_external, _tensors(model)))
+        in_place = bool(spans) and not any(map(is_external, tensors(model)))
         for index, (start, end) in spans.items():
             tensor = model.graph.initializer[index]
             if in_place:
@@ -59,11 +69,35 @@ def open_model(source: Source) -> Iterator[ModelFile]:
         yield ModelFile(model, (_WEIGHTS_NAME, buffer) if in_place else None)
 
 
+def external_data_folder(model: ModelProto, path: str) -> str:
+    """The folder that ORT must be given to find the data of the model that came from `path`.
+
+    ORT accepts data beside the real file of a linked model, as in Hugging Face's cache, but only if
+    it opened the link itself. So in that case the model's locations are changed to the real files.
+    """
+    folder = Path(path).absolute().parent
+    real_folder = Path(path).resolve().parent
+    entries = [
+        entry
+        for tensor in filter(is_external, tensors(model))
+        for entry in tensor.external_data
+        if entry.key == "location"
+    ]
+    targets = {name: (folder / name).resolve() for name in {entry.value for entry in entries}}
+    if real_folder == folder.resolve() or not all(
+        target.is_relative_to(real_folder) for target in targets.values()
+    ):
+        return str(folder)
+    for entry in entries:
+        entry.value = str(targets[entry.value].relative_to(real_folder))
+    return str(real_folder)
+
+
 def is_external(tensor: TensorProto) -> bool:
     return tensor.data_location == TensorProto.EXTERNAL
 
 
-def _tensors(model: ModelProto) -> Iterator[TensorProto]:
+def tensors(model: ModelProto) -> Iterator[TensorProto]:
     for root in roots(model):
         for container in nested(root):
             if isinstance(container, GraphProto):
@@ -147,6 +181,8 @@ def _find_fields(buffer: Buffer, at: int, end: int, number: int) -> Iterator[tup
 
 
 def _read_varint(buffer: Buffer, start: int, end: int) -> tuple[int, int]:
+    if start < end and buffer[start] < 0x80:
+        return buffer[start], start + 1
     value = 0
     for at in range(start, min(start + 10, end)):
         value |= (buffer[at] & 0x7F) << 7 * (at - start)

@@ -6,7 +6,7 @@ what shape inference reads, and what `restore` puts back.
 
 from collections.abc import Sequence
 
-from onnx import FunctionProto, NodeProto, TensorProto, ValueInfoProto, helper
+from onnx import AttributeProto, FunctionProto, NodeProto, TensorProto, ValueInfoProto, defs, helper
 
 from ort_ops.graph.scope import Scope
 from ort_ops.graph.traversal import stock_op
@@ -41,12 +41,28 @@ def define(call: NodeProto, members: Sequence[NodeProto], scope: Scope) -> Funct
         assert source is not None
         function.node.append(source)
     function.node.extend(members)
-    # Inside a user's function, the call forwards that function's attributes under the op's names.
-    for node in function.node:
-        for attribute in node.attribute:
-            if attribute.ref_attr_name:
-                attribute.ref_attr_name = attribute.name
     return function
+
+
+def define_shared(op_type: str, opset: int) -> FunctionProto:
+    """One definition for all our nodes of a type that lie inside the model's own functions.
+
+    ORT drops a node's overload when it inlines the function around it, so these can have none.
+    """
+    schema = defs.get_schema(op_type, opset)
+    node = helper.make_node(op_type, [entry.name for entry in schema.inputs], ["result"])
+    for name in sorted(schema.attributes):
+        kind = AttributeProto.INTS if name == "axes" else AttributeProto.INT
+        node.attribute.add(name=name, ref_attr_name=name, type=kind)
+    return FunctionProto(
+        domain=DOMAIN,
+        name=op_type,
+        input=node.input,
+        output=node.output,
+        attribute=sorted([*schema.attributes, "flatten"]),
+        opset_import=[helper.make_opsetid("", opset)],
+        node=[node],
+    )
 
 
 def inlined_constants(call: NodeProto, members: Sequence[NodeProto]) -> list[str]:

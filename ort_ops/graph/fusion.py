@@ -64,7 +64,7 @@ class Fuser:
 
         alone = Chain(self.scope, {anchor: expression})
         chain = self._with_producers(alone.plus(companions))
-        if companions and not self._is_valid(chain):
+        if companions and not (self._is_valid(chain) and self._is_one_pass(chain)):
             chain = self._with_producers(alone)
         chain = self._with_producers(self._with_consumers(chain))
         place = self._place(chain)
@@ -77,12 +77,10 @@ class Fuser:
         steps, ends = self._downstream([self._result(anchor)], rows)
         chain = Chain(self.scope, {anchor: softmax} | steps | ends)
         unwritten = [self._result(position) for position in (anchor, *steps)]
-        results = {self._result(position) for position in ends}
         gathers = any(end.step.op == "GatherElements" for end in ends.values())
         if (
             not set(unwritten).isdisjoint(chain.outputs)
             or (gathers and len(ends) > 1)
-            or any(results.intersection(_names(member)) for member in chain.members.values())
             or any(set(end.operands[1:]).intersection(unwritten) for end in ends.values())
         ):
             return {}
@@ -100,15 +98,15 @@ class Fuser:
             for position, end in ends.items()
             if position != anchor
             and end.step.op in REDUCTIONS
-            and self._result(anchor) not in end.operands
             and (data in end.operands or may_be_equal(shape, self.scope.shape(_names(end)[0])))
-        ][: MAX_OUTPUTS - 1]
-        results = {self._result(position) for position, _ in siblings}
-        return {
-            position: end
-            for position, end in siblings
-            if data not in results and results.isdisjoint(_names(end))
-        }
+        ]
+        return dict(siblings[: MAX_OUTPUTS - 1])
+
+    def _is_one_pass(self, chain: Chain) -> bool:
+        """Whether no member has to wait for another's reduction."""
+        members = chain.members.items()
+        results = {self._result(at) for at, member in members if member.step.op in _ROW_CONSUMERS}
+        return all(results.isdisjoint(_names(member)) for _, member in members)
 
     def _upstream(self, name: str) -> list[str]:
         """The value, and those of its size that it is computed from elementwise."""
@@ -175,8 +173,8 @@ class Fuser:
     def _with_producers(self, chain: Chain) -> Chain:
         """Adds the steps whose results only the chain reads, so that those are never stored."""
         small: set[str] = set()
-        for member in chain.members.values():
-            small |= self._small_operands(member)
+        for position, member in reversed(chain.members.items()):
+            small |= self._small_operands(member, self._result(position) in small)
         # Latest first: by a value's turn, all its readers that can join have done so.
         queue: list[int] = []
         seen: set[str] = set()
@@ -199,9 +197,7 @@ class Fuser:
             larger = chain.plus({position: expression})
             if larger.is_within_limits():
                 chain = larger
-                small |= self._small_operands(expression)
-                if name in small:
-                    small.update(_names(expression))
+                small |= self._small_operands(expression, name in small)
 
     def _with_consumers(self, chain: Chain) -> Chain:
         """Adds the steps that can be applied to the results on their way out."""
@@ -232,12 +228,20 @@ class Fuser:
         return None not in others
 
     def _feeds_reduction(self, name: str) -> bool:
-        reader = self.scope.only_reader(name)
-        return reader is not None and reader.op_type in ("ReduceSum", "ArgMax")
+        """Whether the value goes, by elementwise steps, into a reduction and nowhere else."""
+        for _ in range(MAX_STEPS):
+            if self.scope.only_reader(name) is None:
+                break
+            (position,) = self.scope.readers[name]
+            expression = self._expression(position)
+            if expression is None or expression.step.op not in ELEMENTWISE:
+                return expression is not None and expression.step.op in ("ReduceSum", "ArgMax")
+            name = self._result(position)
+        return False
 
-    def _small_operands(self, expression: Expression) -> set[str]:
+    def _small_operands(self, expression: Expression, result_is_small: bool) -> set[str]:
         names = _names(expression)
-        if expression.step.op == "Expand":
+        if result_is_small or expression.step.op == "Expand":
             return set(names)
         if expression.step.op == "GatherElements":
             return set(names[1:])
@@ -297,6 +301,7 @@ class Fuser:
         if (
             expression is None
             or not self._may_join(position)
+            or scope.dtype(node.output[0]) is None  # A fused node's outputs must be declared.
             or scope.is_static(node.output[0])
             or stock_fuses(node, scope)
             or any(len(scope.shape(name) or ()) > MAX_RANK for name in (*node.input, *node.output))

@@ -5,7 +5,7 @@ from math import prod
 from onnx import GraphProto, ModelProto, ValueInfoProto, checker, helper, shape_inference
 
 from ort_ops.graph.files import LARGE_TENSOR_BYTES, is_external
-from ort_ops.graph.traversal import input_names, nested
+from ort_ops.graph.traversal import Container, input_names, nested
 
 # Below this IR version an initializer is a constant even when it is listed as an input.
 OVERRIDABLE_SINCE_IR = 4
@@ -33,11 +33,10 @@ def infer_types(model: ModelProto) -> GraphProto:
                 helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
             )
     try:
-        inferred = shape_inference.infer_shapes(light).graph
+        return shape_inference.infer_shapes(light).graph
     except (shape_inference.InferenceError, checker.ValidationError, ValueError):
         # Whether the model is valid is for ORT to say. Declared types are enough to go on with.
         return graph
-    return inferred
 
 
 def declared_symbols(graph: GraphProto) -> set[str]:
@@ -50,7 +49,7 @@ def declared_symbols(graph: GraphProto) -> set[str]:
     }
 
 
-def described_values(container: object) -> list[ValueInfoProto]:
+def described_values(container: Container) -> list[ValueInfoProto]:
     if isinstance(container, GraphProto):
         return [*container.value_info, *container.input, *container.output]
     return []

@@ -3,8 +3,9 @@
 from onnx import NodeProto, TensorProto, helper
 
 from ort_ops.graph.scope import Scope
+from ort_ops.graph.stock_fusions import becomes_attention
 from ort_ops.graph.translation import SINGLE_AXIS_SOFTMAX_OPSET, constant_axes
-from ort_ops.graph.traversal import label, stock_op
+from ort_ops.graph.traversal import copy_message, label, stock_op
 from ort_ops.ops.dtypes import FROM_ONNX_CODE
 from ort_ops.ops.program import DOMAIN, INPUT_TYPES, MAX_RANK, SOFTMAXES
 
@@ -37,6 +38,8 @@ def reason_to_leave(node: NodeProto, scope: Scope) -> str | None:
         return f"its rank is above the limit of {MAX_RANK}"
     if op == "Softmax" and _is_quantized(node, scope):
         return "it lies between DequantizeLinear and QuantizeLinear, which ONNX Runtime fuses"
+    if op == "Softmax" and becomes_attention(node, scope):
+        return "ONNX Runtime fuses its whole layer into one Attention node"
     if _flattens(node, scope) and any(entry.ref_attr_name for entry in node.attribute):
         return "its axis is a function's attribute, and the default below opset 13 is not ours"
     return None
@@ -47,12 +50,17 @@ def plain_node(node: NodeProto, scope: Scope) -> NodeProto:
     extra: dict[str, object] = {}
     if _flattens(node, scope):
         extra = {"flatten": 1} if node.attribute else {"flatten": 1, "axis": 1}
+    elif scope.in_function:
+        pass  # Its definition is shared, so it keeps the stock node's form.
     elif len(inputs) > 1 and (axes := constant_axes(node, scope)) is not None:
         del inputs[1:]
         extra = {"axes": axes} if axes else {}
-    ours = helper.make_node(node.op_type, inputs, node.output, label(node), domain=DOMAIN)
-    ours.attribute.extend(node.attribute)
-    ours.attribute.extend(helper.make_attribute(name, value) for name, value in extra.items())
+    ours = copy_message(node)
+    ours.domain = DOMAIN
+    ours.input[:] = inputs
+    if not scope.in_function:  # Errors cite the name. In a function, `restore` could not undo it.
+        ours.name = label(node)
+    ours.attribute.extend(helper.make_attribute(key, value) for key, value in extra.items())
     return ours
 
 

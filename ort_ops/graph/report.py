@@ -25,7 +25,7 @@ class NodeReport:
     def __str__(self) -> str:
         place = f" in {self.location}" if self.location else ""
         members = f" [{', '.join(self.members)}]" if self.members else ""
-        return _printable(
+        return printable(
             f"{self.action:8} {self.name} ({self.op_type}){place}: {self.reason}{members}"
         )
 
@@ -61,6 +61,6 @@ class Report:
         return "\n".join(lines + [f"  {node}" for node in self.nodes])
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Names come from the model, and must not steer a terminal."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

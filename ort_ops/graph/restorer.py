@@ -2,20 +2,22 @@
 
 from collections import ChainMap
 from collections.abc import Iterator
+from itertools import zip_longest
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, helper
 
 from ort_ops.graph import functions
-from ort_ops.graph.files import InvalidModelError
+from ort_ops.graph.files import InvalidModelError, refusing_broken_names
 from ort_ops.graph.inference import OVERRIDABLE_SINCE_IR
-from ort_ops.graph.rewriter import copy_model
 from ort_ops.graph.traversal import (
     Container,
     append_copies,
+    copy_message,
+    copy_model,
+    graphs,
     input_names,
     keep_only,
     label,
-    nested,
     roots,
     stock_op,
     subgraphs,
@@ -25,6 +27,7 @@ from ort_ops.ops.program import DOMAIN
 _Bodies = dict[functions.FunctionKey, FunctionProto]
 
 
+@refusing_broken_names()
 def restore(model: ModelProto) -> ModelProto:
     """A copy of `model` with the stock nodes back. Their order in the graph may differ."""
     result = copy_model(model)
@@ -39,9 +42,9 @@ def restore(model: ModelProto) -> ModelProto:
 
     for function in bodies.values():
         version = functions.metadata(function, functions.ORIGINAL_IR_VERSION) or ""
-        if version.isdecimal() and 0 < int(version[:3]) < functions.OVERLOADS_SINCE_IR:
-            result.ir_version = int(version[:3])
-    if result.ir_version < OVERRIDABLE_SINCE_IR:
+        if version in map(str, range(functions.OVERLOADS_SINCE_IR)):
+            result.ir_version = int(version)
+    if result.ir_version < OVERRIDABLE_SINCE_IR <= model.ir_version:
         _list_initializers(result.graph)
     return result
 
@@ -83,28 +86,29 @@ def _expand(call: NodeProto, bodies: _Bodies) -> Iterator[NodeProto]:
     function = bodies.get((call.op_type, call.overload))
     if (
         function is None
-        or (len(function.input), len(function.output)) != (len(call.input), len(call.output))
+        or len(function.input) < len(call.input)
+        or len(function.output) != len(call.output)
         or not all(node.output and stock_op(node) for node in function.node)
     ):
         raise InvalidModelError(f"cannot restore node {label(call)!r}: no function defines it")
-    formal, actual = (*function.input, *function.output), (*call.input, *call.output)
-    names = dict(zip(formal, actual, strict=True))
-    arguments = {attribute.name: attribute for attribute in call.attribute}
+    names = dict(zip_longest(function.input, call.input, fillvalue=""))
+    names.update(zip(function.output, call.output, strict=True))
     for template in function.node:
-        node = NodeProto()
-        node.CopyFrom(template)
-        node.input[:] = [names.get(name, name) for name in template.input]
-        node.output[:] = [names.get(name, name) for name in template.output]
-        for attribute in node.attribute:
-            if attribute.ref_attr_name in arguments:
-                attribute.CopyFrom(arguments[attribute.ref_attr_name])
+        if call.overload:
+            node = copy_message(template)
+            node.input[:] = [names.get(name, name) for name in template.input]
+            node.output[:] = [names.get(name, name) for name in template.output]
+        else:  # The call of a shared definition is the stock node, in another domain.
+            node = copy_message(call)
+            node.domain = ""
+            stock = {attribute.name for attribute in template.attribute}
+            keep_only(node.attribute, [entry for entry in node.attribute if entry.name in stock])
         yield node
 
 
 def _list_initializers(main: GraphProto) -> None:
     """Old IR versions require every initializer to be an input too."""
-    for graph in nested(main):
-        assert isinstance(graph, GraphProto)
+    for graph in graphs(main):
         listed = set(input_names(graph))
         graph.input.extend(
             helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)

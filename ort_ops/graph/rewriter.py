@@ -1,29 +1,16 @@
-"""Rewrites a model: visits every graph and function, and swaps our nodes in."""
+"""Rewrites a model: visits every graph and function, and decides on each node."""
 
-from collections.abc import Iterable, Sequence
-from itertools import count
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from onnx import (
-    FunctionProto,
-    GraphProto,
-    ModelProto,
-    NodeProto,
-    OperatorSetIdProto,
-    ValueInfoProto,
-    defs,
-)
+from onnx import FunctionProto, ModelProto, NodeProto, OperatorSetIdProto, defs
 
 from ort_ops.errors import OrtOpsError
 from ort_ops.graph import functions
-from ort_ops.graph.files import Source, open_model
+from ort_ops.graph.editor import Edit, Editor
+from ort_ops.graph.files import Source, open_model, refusing_broken_names
 from ort_ops.graph.fusion import FIRST_FUSED_OPSET, Fuser
-from ort_ops.graph.inference import (
-    OVERRIDABLE_SINCE_IR,
-    declared_symbols,
-    described_values,
-    infer_types,
-)
+from ort_ops.graph.inference import OVERRIDABLE_SINCE_IR, infer_types
 from ort_ops.graph.replacement import REPLACED, plain_node, reason_to_leave
 from ort_ops.graph.report import NodeReport, Report
 from ort_ops.graph.scope import Scope
@@ -31,11 +18,8 @@ from ort_ops.graph.traversal import (
     STANDARD_DOMAINS,
     Container,
     all_nodes,
-    append_copies,
-    keep_only,
+    copy_model,
     label,
-    names_read,
-    nested,
     roots,
     stock_op,
     subgraphs,
@@ -71,14 +55,7 @@ def inspect(source: Source, *, fuse: bool = True, exclude: Iterable[str] = ()) -
         return Report(rewrite_in_place(file.model, Settings.of(fuse, exclude)))
 
 
-def copy_model(model: ModelProto) -> ModelProto:
-    if not isinstance(model, ModelProto):
-        raise TypeError(f"expected an onnx.ModelProto, not {type(model).__name__}")
-    result = ModelProto()
-    result.CopyFrom(model)
-    return result
-
-
+@refusing_broken_names()
 def rewrite_in_place(model: ModelProto, settings: Settings) -> tuple[NodeReport, ...]:
     _check_exclusions(model, settings.exclude)
     if not any(stock_op(node) in REPLACED or node.domain == DOMAIN for node in all_nodes(model)):
@@ -97,91 +74,63 @@ def _check_exclusions(model: ModelProto, exclude: frozenset[str]) -> None:
         raise OrtOpsError(f"cannot exclude {names}: neither an op type nor a node of this model")
 
 
-class _Edit(NamedTuple):
-    call: NodeProto
-    members: Sequence[int]
-    place: float
-
-
 class _Rewriter:
     def __init__(self, model: ModelProto, settings: Settings) -> None:
         self.model, self.settings = model, settings
         self.reports: list[NodeReport] = []
         self.existing = functions.our_functions(model.functions)
-        taken = {overload for _, overload in self.existing}
-        self.overloads = (name for name in map(str, count()) if name not in taken)
-        self.symbols = declared_symbols(model.graph)
-        self.defined: list[FunctionProto] = []
-        self.inlined: set[str] = set()
+        self.editor = Editor(model)
 
     def run(self) -> tuple[NodeReport, ...]:
         model = self.model
-        typed = infer_types(model)
-        # In old models every initializer is listed as an input, and is a constant all the same.
-        listed = _unlist_initializers(model) if model.ir_version < OVERRIDABLE_SINCE_IR else []
+        overridable = model.ir_version >= OVERRIDABLE_SINCE_IR
         for root in roots(model):
-            defined_before = len(self.defined)
-            if isinstance(root, GraphProto):
-                self._visit(Scope(root, typed, _opset(model.opset_import)), typed, "")
-            else:
-                scope = Scope(root, root, _opset(root.opset_import))
+            if isinstance(root, FunctionProto):
+                scope = Scope(root, root, _opset(root.opset_import), overridable)
                 self._visit(scope, root, f"function {root.name}")
-            if len(self.defined) > defined_before:
-                _drop_unread_constants(root, self.inlined)
-                if isinstance(root, FunctionProto):
-                    _import_domain(root)
-            self.inlined.clear()
-
-        if not self.defined:
-            for graph, inputs in listed:
-                del graph.input[:]
-                graph.input.extend(inputs)
-            return tuple(self.reports)
-        if model.ir_version < functions.OVERLOADS_SINCE_IR:
-            key, version = functions.ORIGINAL_IR_VERSION, str(model.ir_version)
-            self.defined[0].metadata_props.add(key=key, value=version)
-            model.ir_version = functions.OVERLOADS_SINCE_IR
-        _import_domain(model)
-        # First, because a function must be defined before the functions that call it.
-        others = list(model.functions)
-        keep_only(model.functions, append_copies(model.functions, self.defined) + others)
+            else:
+                typed = infer_types(model)
+                self._visit(Scope(root, typed, _opset(model.opset_import), overridable), typed, "")
+            self.editor.finish_root(root)
+        self.editor.finish()
         return tuple(self.reports)
 
     def _visit(self, scope: Scope, typed: Container, location: str) -> None:
         fuser = Fuser(scope, lambda position: self._may_fuse(scope.nodes[position], scope))
-        # ORT needs the types of a fused node's outputs, which a function's body cannot fix.
-        fuses = (
-            self.settings.fuse
-            and not location.startswith("function ")
-            and scope.opset >= FIRST_FUSED_OPSET
-            and scope.is_sorted
-        )
+        unfused = self._reason_not_to_fuse(scope)
         edits = []
-        for position, (node, twin) in enumerate(zip(scope.nodes, typed.node, strict=True)):
-            for (name, graph), (_, inner) in zip(subgraphs(node), subgraphs(twin), strict=True):
-                place = f"{location} > " * bool(location) + f"{label(node)}.{name}"
-                self._visit(Scope(graph, inner, scope.opset, scope), inner, place)
+        for position, node in enumerate(scope.nodes):
+            for number, (name, graph) in enumerate(subgraphs(node)):
+                _, inner = subgraphs(typed.node[position])[number]
+                path = " > ".join(filter(None, (location, f"{label(node)}.{name}")))
+                self._visit(scope.child(graph, inner), inner, path)
             if node.domain == DOMAIN:
                 self.reports.append(self._report_existing(node, location))
             if stock_op(node) not in REPLACED or fuser.is_taken(position):
                 continue
             if reason := self._reason_to_leave(node, scope):
-                self.reports.append(
-                    NodeReport(label(node), node.op_type, "left", reason, (), location)
-                )
+                self.reports.append(_report_left(node, reason, location))
                 continue
-            if fuses and (fusion := fuser.fuse(position)):
+            if not unfused and (fusion := fuser.fuse(position)):
                 chain = fusion.chain
-                edit = _Edit(chain.fused_node(position), list(chain.members), fusion.place)
+                edit = Edit(chain.fused_node(position), list(chain.members), fusion.place)
                 reason = "one kernel runs them all"
             else:
-                edit = _Edit(plain_node(node, scope), [position], position)
-                reason = "no neighbour is worth fusing" if fuses else "fusion is off here"
+                edit = Edit(plain_node(node, scope), [position], position)
+                reason = unfused or "it has no neighbour that is worth fusing"
             edits.append(edit)
             members = [scope.nodes[member] for member in edit.members]
             self.reports.append(_report(edit.call, members, reason, location))
-        if edits:
-            self._apply(scope, edits)
+        self.editor.apply(scope, edits)
+
+    def _reason_not_to_fuse(self, scope: Scope) -> str | None:
+        if not self.settings.fuse:
+            return "fusion is turned off"
+        if scope.in_function:
+            return "fusion needs types, which a function leaves open"
+        if scope.opset < FIRST_FUSED_OPSET:
+            return f"fusion needs opset {FIRST_FUSED_OPSET} or later"
+        return None if scope.is_sorted else "fusion needs the nodes in topological order"
 
     def _reason_to_leave(self, node: NodeProto, scope: Scope) -> str | None:
         if self._is_excluded(node):
@@ -198,87 +147,22 @@ class _Rewriter:
 
     def _report_existing(self, node: NodeProto, location: str) -> NodeReport:
         if self.settings.obstacle:
-            return NodeReport(
-                label(node), node.op_type, "left", self.settings.obstacle, (), location
-            )
+            return _report_left(node, self.settings.obstacle, location)
         function = self.existing.get((node.op_type, node.overload))
         members = [] if function is None else functions.members_of(function)
         return _report(node, members, "the model was already rewritten", location)
 
-    def _apply(self, scope: Scope, edits: list[_Edit]) -> None:
-        for call, positions, _ in edits:
-            members = [scope.nodes[position] for position in positions]
-            call.overload = next(self.overloads)
-            self.defined.append(functions.define(call, members, scope))
-            self.inlined.update(functions.inlined_constants(call, members))
-        self._describe(scope, [name for edit in edits for name in edit.call.output])
 
-        gone = {position for edit in edits for position in edit.members}
-        placed: list[tuple[float, NodeProto]] = [
-            (position, node) for position, node in enumerate(scope.nodes) if position not in gone
-        ]
-        calls = append_copies(scope.container.node, (edit.call for edit in edits))
-        placed += zip((edit.place for edit in edits), calls, strict=True)
-        placed.sort(key=lambda entry: entry[0])
-        keep_only(scope.container.node, [node for _, node in placed])
-
-    def _describe(self, scope: Scope, names: list[str]) -> None:
-        """Declares our nodes' outputs: ORT cannot infer them, and its own fusions need shapes."""
-        declared = {value.name: value for value in described_values(scope.container)}
-        for name in names:
-            known = scope.type(name)
-            if known is None or (name in declared and declared[name].type.tensor_type.elem_type):
-                continue
-            value: ValueInfoProto | None = declared.get(name)
-            if value is None:
-                value = scope.container.value_info.add(name=name)
-                value.metadata_props.add(key=functions.ADDED, value="1")
-            value.type.CopyFrom(known)
-            for size in value.type.tensor_type.shape.dim:
-                if size.HasField("dim_param") and size.dim_param not in self.symbols:
-                    size.ClearField("dim_param")
+def _report_left(node: NodeProto, reason: str, location: str) -> NodeReport:
+    return NodeReport(label(node), node.op_type, "left", reason, (), location)
 
 
 def _report(call: NodeProto, members: list[NodeProto], reason: str, location: str) -> NodeReport:
     if call.op_type in REPLACED:
         return NodeReport(label(call), call.op_type, "replaced", reason, (), location)
-    ops = "+".join(node.op_type for node in members) or call.op_type
+    ops = "+".join(str(node.op_type) for node in members) or call.op_type
     return NodeReport(label(call), ops, "fused", reason, tuple(map(label, members)), location)
 
 
 def _opset(imports: Iterable[OperatorSetIdProto]) -> int:
     return next((entry.version for entry in imports if entry.domain in STANDARD_DOMAINS), 0)
-
-
-def _import_domain(importer: ModelProto | FunctionProto) -> None:
-    if all(entry.domain != DOMAIN for entry in importer.opset_import):
-        importer.opset_import.add(domain=DOMAIN, version=functions.DOMAIN_VERSION)
-
-
-def _unlist_initializers(model: ModelProto) -> list[tuple[GraphProto, list[ValueInfoProto]]]:
-    """Keeps them constant at a later IR version. Returns each graph's inputs as they were."""
-    before = []
-    for graph in nested(model.graph):
-        assert isinstance(graph, GraphProto)
-        before.append((graph, list(GraphProto(input=graph.input).input)))
-        constants = {tensor.name for tensor in graph.initializer}
-        keep_only(graph.input, [value for value in graph.input if value.name not in constants])
-    return before
-
-
-def _drop_unread_constants(root: Container, candidates: set[str]) -> None:
-    """ORT warns of each constant that nothing reads."""
-    unread = candidates - names_read(root) if candidates else None
-    if not unread:
-        return
-    for container in list(nested(root)):
-        kept = [
-            node
-            for node in container.node
-            if not (stock_op(node) == "Constant" and unread.intersection(node.output))
-        ]
-        keep_only(container.node, kept)
-        if isinstance(container, GraphProto):
-            inputs = {value.name for value in container.input}
-            tensors = container.initializer
-            keep_only(tensors, [t for t in tensors if t.name not in unread or t.name in inputs])

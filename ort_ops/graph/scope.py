@@ -6,7 +6,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
+from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
 
 from ort_ops.graph.files import is_external
 from ort_ops.graph.inference import described_values
@@ -44,30 +44,50 @@ class Scope:
     """Nodes are known by their position. It describes the container as it was before any edit."""
 
     def __init__(
-        self, container: Container, typed: Container, opset: int, parent: "Scope | None" = None
+        self,
+        container: Container,
+        typed: Container,
+        opset: int,
+        overridable: bool,
+        parent: "Scope | None" = None,
     ) -> None:
-        """`typed` is the container's twin after shape inference."""
-        self.container, self.opset, self.parent = container, opset, parent
+        """`typed` is the container's twin after shape inference.
+
+        `overridable` says whether a feed can replace an initializer that is listed as an input.
+        """
+        self.container, self.opset = container, opset
+        self._overridable, self._parent = overridable, parent
+        self.in_function: bool = (
+            parent.in_function if parent else isinstance(container, FunctionProto)
+        )
         self.nodes: list[NodeProto] = list(container.node)
         self.outputs = set(output_names(container))
         self.producer: dict[str, int] = {}
         self.readers: defaultdict[str, list[int]] = defaultdict(list)
         for position, node in enumerate(self.nodes):
-            read = set(node.input)
+            # Slices, because a protobuf field is slow to iterate.
+            read = set(node.input[:])
             for _, graph in subgraphs(node):
                 read |= names_read(graph)
             for name in read - {""}:
                 self.readers[name].append(position)
-            self.producer.update((name, position) for name in node.output if name)
+            for name in filter(None, node.output[:]):
+                self.producer[name] = position
 
-        self._inputs = set(input_names(container))
         tensors = container.initializer if isinstance(container, GraphProto) else ()
         self._initializers = {tensor.name: tensor for tensor in tensors}
+        self._inputs = set(input_names(container))
+        if not overridable:
+            self._inputs -= self._initializers.keys()
+        self._shapes: dict[str, StaticShape | None] = {}
         self._types = {
             value.name: value.type
             for value in described_values(typed)
             if value.type.tensor_type.elem_type
         }
+
+    def child(self, graph: GraphProto, typed: GraphProto) -> "Scope":
+        return Scope(graph, typed, self.opset, self._overridable, self)
 
     @cached_property
     def is_sorted(self) -> bool:
@@ -97,13 +117,9 @@ class Scope:
         return None if known is None else FROM_ONNX_CODE.get(known.tensor_type.elem_type)
 
     def shape(self, name: str) -> StaticShape | None:
-        known = self.type(name)
-        if known is None or not known.tensor_type.HasField("shape"):
-            return None
-        return tuple(
-            size.dim_value if size.HasField("dim_value") else None
-            for size in known.tensor_type.shape.dim
-        )
+        if name not in self._shapes:
+            self._shapes[name] = _static_shape(self.type(name))
+        return self._shapes[name]
 
     def definition(self, name: str) -> TensorProto | NodeProto | None:
         """The Constant node, or the initializer that no feed can override, behind a name."""
@@ -145,12 +161,12 @@ class Scope:
         kinds = dict.fromkeys(self._initializers.keys() - self._inputs, "constant")
 
         def kind_of(name: str) -> str | None:
-            owner = self._owner(name)
+            owner = self._owner(name) if self._parent else self
             return (kinds if owner is self else owner._static).get(name)
 
         for node in self.nodes:
             op = stock_op(node)
-            operands = {kind_of(name) for name in node.input if name}
+            operands = {kind_of(name) for name in node.input[:] if name}
             if op in _READS_ONLY_SHAPE:
                 kind = "constant" if operands == {"constant"} else "shape"
             elif op is None or op in _NEVER_FOLDED or None in operands:
@@ -161,9 +177,16 @@ class Scope:
                 continue
             else:
                 kind = "shape"
-            kinds.update(dict.fromkeys(node.output, kind))
+            kinds.update(dict.fromkeys(node.output[:], kind))
         return kinds
 
     def _owner(self, name: str) -> "Scope":
         local = name in self.producer or name in self._inputs or name in self._initializers
-        return self if local or self.parent is None else self.parent._owner(name)
+        return self if local or self._parent is None else self._parent._owner(name)
+
+
+def _static_shape(known: TypeProto | None) -> StaticShape | None:
+    if known is None or not known.tensor_type.HasField("shape"):
+        return None
+    sizes = known.tensor_type.shape.dim
+    return tuple(size.dim_value if size.HasField("dim_value") else None for size in sizes)

@@ -1,12 +1,16 @@
-"""Elementwise nodes that ONNX Runtime folds into a kernel of its own.
+"""Nodes that ONNX Runtime folds into a kernel of its own.
 
 There they cost nothing, or hold a larger pattern together, so our chains stop short of them.
 """
+
+from collections.abc import Iterable
 
 from onnx import NodeProto
 
 from ort_ops.graph.scope import Scope
 
+# ORT does not recognize the mask of a BERT layer once Unsqueeze takes its axes as an input.
+_LAST_ATTENTION_OPSET = 12
 _MATRIX_PRODUCTS = {"MatMul", "FusedMatMul"}
 _NORMALIZATIONS = {"LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"}
 
@@ -33,6 +37,35 @@ def stock_fuses(node: NodeProto, scope: Scope) -> bool:
     return op in ("Add", "Mul", "Div") and _ends_normalization(node, scope)
 
 
+def becomes_attention(softmax: NodeProto, scope: Scope) -> bool:
+    """Whether it lies in a BERT layer as early exporters wrote it, which ORT makes one node of."""
+    context = scope.only_reader(softmax.output[0])
+    if scope.opset > _LAST_ATTENTION_OPSET or context is None or context.op_type != "MatMul":
+        return False
+    values = ((1, "Transpose"), (0, "Reshape"), (0, "Add"), (0, "MatMul"))
+    scores = ((0, "Add"), (0, "Div"), (0, "MatMul"))
+    inverted = ((0, "Add"), (1, "Mul"), (0, "Sub"))
+    masks = (
+        ((1, "Cast"), (0, "Unsqueeze"), (0, "Unsqueeze")),
+        ((1, "Unsqueeze"), (0, "Unsqueeze")),
+    )
+    return (
+        _follows(context, values, scope)
+        and _follows(softmax, scores, scope)
+        and any(_follows(softmax, inverted + mask, scope) for mask in masks)
+    )
+
+
+def _follows(node: NodeProto, path: Iterable[tuple[int, str]], scope: Scope) -> bool:
+    """`path` leads upstream: each entry is an input's position, and the op that must write it."""
+    for position, op in path:
+        writer = scope.writer(node.input[position]) if position < len(node.input) else None
+        if writer is None or writer.op_type != op:
+            return False
+        node = writer
+    return True
+
+
 def _private_writer(name: str, scope: Scope) -> str | None:
     """The op that writes a value which has just one reader."""
     writer = scope.writer(name)
@@ -55,8 +88,8 @@ def _is_deviation(name: str, scope: Scope) -> bool:
     node = scope.writer(name)
     if node is not None and node.op_type in ("Reciprocal", "Div") and node.input:
         node = scope.writer(node.input[-1])
-    for op in ("Sqrt", "Add"):
-        if node is None or node.op_type != op or not node.input:
-            return False
-        node = scope.writer(node.input[0])
-    return node is not None and node.op_type == "ReduceMean"
+    return (
+        node is not None
+        and node.op_type == "Sqrt"
+        and _follows(node, ((0, "Add"), (0, "ReduceMean")), scope)
+    )

@@ -1,13 +1,15 @@
 """Walking and editing a model's graphs and functions."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from functools import lru_cache
+from typing import Any, TypeVar
 
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, defs
 
 from ort_ops.ops.program import DOMAIN
 
 Container = GraphProto | FunctionProto
+_Message = TypeVar("_Message", ModelProto, NodeProto)
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 _BUILT_IN_DOMAINS = {*STANDARD_DOMAINS, "ai.onnx.ml", "com.microsoft", "com.microsoft.nchwc"}
@@ -19,13 +21,22 @@ def stock_op(node: NodeProto) -> str | None:
 
 
 def label(node: NodeProto) -> str:
-    return node.name or f"{node.op_type}:{node.output[0] if node.output else ''}"
+    return str(node.name) or f"{node.op_type}:{node.output[0] if node.output else ''}"
 
 
-def subgraphs(node: NodeProto) -> Iterator[tuple[str, GraphProto]]:
-    for attribute in node.attribute:
-        if attribute.type == AttributeProto.GRAPH:
-            yield attribute.name, attribute.g
+def subgraphs(node: NodeProto) -> list[tuple[str, GraphProto]]:
+    if not _may_hold_graphs(node.domain, node.op_type):
+        return []
+    return [(entry.name, entry.g) for entry in node.attribute if entry.type == AttributeProto.GRAPH]
+
+
+@lru_cache(maxsize=1024)
+def _may_hold_graphs(domain: str, op_type: str) -> bool:
+    """Reading every node's attributes would be most of the cost of a walk."""
+    if domain not in STANDARD_DOMAINS or not isinstance(op_type, str) or not defs.has(op_type):
+        return True
+    attributes = defs.get_schema(op_type).attributes.values()
+    return any(entry.type == defs.OpSchema.AttrType.GRAPH for entry in attributes)
 
 
 def nested(container: Container) -> Iterator[Container]:
@@ -34,6 +45,11 @@ def nested(container: Container) -> Iterator[Container]:
     for node in container.node:
         for _, graph in subgraphs(node):
             yield from nested(graph)
+
+
+def graphs(container: Container) -> list[GraphProto]:
+    """Like `nested`, but without a function itself."""
+    return [inner for inner in nested(container) if isinstance(inner, GraphProto)]
 
 
 def roots(model: ModelProto) -> list[Container]:
@@ -65,7 +81,7 @@ def names_read(container: Container) -> set[str]:
     for inner in nested(container):
         names.update(output_names(inner))
         for node in inner.node:
-            names.update(node.input)
+            names.update(node.input[:])
     return names
 
 
@@ -74,6 +90,18 @@ def third_party_domains(model: ModelProto) -> set[str]:
     local = {(function.domain, function.name) for function in model.functions}
     used = {(node.domain, node.op_type) for node in all_nodes(model)}
     return {domain for domain, _ in used - local} - _BUILT_IN_DOMAINS - {DOMAIN}
+
+
+def copy_model(model: ModelProto) -> ModelProto:
+    if not isinstance(model, ModelProto):
+        raise TypeError(f"expected an onnx.ModelProto, not {type(model).__name__}")
+    return copy_message(model)
+
+
+def copy_message(message: _Message) -> _Message:
+    result = type(message)()
+    result.CopyFrom(message)
+    return result
 
 
 def keep_only(field: Any, kept: Sequence[Any]) -> None:

@@ -1,0 +1,134 @@
+"""Swaps our nodes into a model, and keeps it valid ONNX."""
+
+from collections.abc import Sequence
+from itertools import count
+from typing import NamedTuple
+
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
+
+from ort_ops.graph import functions
+from ort_ops.graph.inference import OVERRIDABLE_SINCE_IR, declared_symbols, described_values
+from ort_ops.graph.scope import Scope
+from ort_ops.graph.traversal import (
+    Container,
+    append_copies,
+    graphs,
+    input_names,
+    keep_only,
+    names_read,
+    stock_op,
+)
+from ort_ops.ops.program import DOMAIN
+
+
+class Edit(NamedTuple):
+    call: NodeProto
+    members: Sequence[int]
+    """The positions of the nodes that the call stands for."""
+    place: float
+    """Where among the scope's positions the call goes."""
+
+
+class Editor:
+    """Call `apply` for each scope of a root, then `finish_root`; after all roots, `finish`."""
+
+    def __init__(self, model: ModelProto) -> None:
+        self._model = model
+        self._keys = set(functions.our_functions(model.functions))
+        taken = {overload for _, overload in self._keys}
+        self._overloads = (name for name in map(str, count()) if name not in taken)
+        self._symbols = declared_symbols(model.graph)
+        self._defined: list[FunctionProto] = []
+        self._inlined: set[str] = set()
+        self._root_changed = False
+
+    def apply(self, scope: Scope, edits: list[Edit]) -> None:
+        if not edits:
+            return
+        self._root_changed = True
+        for call, positions, _ in edits:
+            if scope.in_function:
+                self._define_shared(call.op_type, scope.opset)
+                continue
+            members = [scope.nodes[position] for position in positions]
+            call.overload = next(self._overloads)
+            self._defined.append(functions.define(call, members, scope))
+            self._inlined.update(functions.inlined_constants(call, members))
+        self._describe(scope, [name for edit in edits for name in edit.call.output])
+
+        gone = {position for edit in edits for position in edit.members}
+        placed: list[tuple[float, NodeProto]] = [
+            (position, node) for position, node in enumerate(scope.nodes) if position not in gone
+        ]
+        calls = append_copies(scope.container.node, (edit.call for edit in edits))
+        placed += zip((edit.place for edit in edits), calls, strict=True)
+        placed.sort(key=lambda entry: entry[0])
+        keep_only(scope.container.node, [node for _, node in placed])
+
+    def finish_root(self, root: Container) -> None:
+        if self._root_changed and isinstance(root, FunctionProto):
+            _import_domain(root)
+        self._root_changed = False
+
+    def finish(self) -> None:
+        model = self._model
+        if not self._defined:
+            return
+        if model.ir_version < OVERRIDABLE_SINCE_IR:
+            _unlist_initializers(model.graph)
+        # ORT warns of each constant that nothing reads.
+        if self._inlined and (unread := self._inlined - names_read(model.graph)):
+            _drop_constants(model.graph, unread)
+        if model.ir_version < functions.OVERLOADS_SINCE_IR:
+            key, version = functions.ORIGINAL_IR_VERSION, str(model.ir_version)
+            self._defined[0].metadata_props.add(key=key, value=version)
+            model.ir_version = functions.OVERLOADS_SINCE_IR
+        _import_domain(model)
+        # Ours go first, so that each function is defined before those that call it.
+        others = list(model.functions)
+        keep_only(model.functions, append_copies(model.functions, self._defined) + others)
+
+    def _define_shared(self, op_type: str, opset: int) -> None:
+        if (op_type, "") not in self._keys:
+            self._keys.add((op_type, ""))
+            self._defined.append(functions.define_shared(op_type, opset))
+
+    def _describe(self, scope: Scope, names: list[str]) -> None:
+        """Declares our nodes' outputs: ORT cannot infer them, and its own fusions need shapes."""
+        declared = {value.name: value for value in described_values(scope.container)}
+        for name in names:
+            known, value = scope.type(name), declared.get(name)
+            if known is None or (value is not None and value.type.tensor_type.elem_type):
+                continue
+            if value is None:
+                value = scope.container.value_info.add(name=name)
+                value.metadata_props.add(key=functions.ADDED, value="1")
+            value.type.CopyFrom(known)
+            # ORT shares buffers between equal symbols, so it must see only the model's own.
+            for size in value.type.tensor_type.shape.dim:
+                if size.HasField("dim_param") and size.dim_param not in self._symbols:
+                    size.ClearField("dim_param")
+
+
+def _import_domain(importer: ModelProto | FunctionProto) -> None:
+    if all(entry.domain != DOMAIN for entry in importer.opset_import):
+        importer.opset_import.add(domain=DOMAIN, version=functions.DOMAIN_VERSION)
+
+
+def _unlist_initializers(main: GraphProto) -> None:
+    """At a later IR version, those listed as inputs would stop being constants."""
+    for graph in graphs(main):
+        constants = {tensor.name for tensor in graph.initializer}
+        keep_only(graph.input, [value for value in graph.input if value.name not in constants])
+
+
+def _drop_constants(main: GraphProto, names: set[str]) -> None:
+    for graph in graphs(main):
+        kept = [
+            node
+            for node in graph.node
+            if stock_op(node) != "Constant" or names.isdisjoint(node.output[:])
+        ]
+        keep_only(graph.node, kept)
+        inputs, tensors = set(input_names(graph)), graph.initializer
+        keep_only(tensors, [t for t in tensors if t.name not in names or t.name in inputs])
