@@ -3,6 +3,7 @@ import onnx
 import pytest
 from packaging.version import Version
 
+import ort_ops
 from ort_ops.conformance.case import expecting, node_case
 from ort_ops.conformance.runner import check_ours, suites
 from ort_ops.providers import CPU, CUDA
@@ -24,6 +25,11 @@ def test_no_case_is_lost():
     assert len(CASES[CPU]) == sum(map(len, suites(CPU).values()))
     expected = 55 if Version(onnx.__version__) >= Version("1.24") else 42
     assert len(suites(CPU)["onnx"]) >= expected
+
+
+@pytest.mark.parametrize("name", [name for name in CASES[CPU] if name.startswith("fused_")])
+def test_fused_cases_are_fused_whole(name):
+    assert len(ort_ops.rewrite(CASES[CPU][name].model).graph.node) == 1
 
 
 def test_a_wrong_result_fails():

@@ -74,6 +74,30 @@ def test_runs_on_orts_stream_and_leaves_it_alive():
     del session  # Before the stream that it uses.
 
 
+@pytest.mark.gpu
+def test_a_cuda_graph_replays_the_op_without_python():
+    calls = []
+
+    @custom_op()
+    def Triple(x, y):
+        calls.append(1)
+        np.multiply(x, 3, out=y)
+
+    session = session_of(
+        ("CUDAExecutionProvider", {"enable_cuda_graph": "1"}), "y = user.Triple(x)"
+    )
+    x, y = (ort.OrtValue.ortvalue_from_numpy(X, "cuda") for _ in "xy")
+    binding = session.io_binding()
+    binding.bind_ortvalue_input("x", x)
+    binding.bind_ortvalue_output("y", y)
+    for step in range(8):
+        x.update_inplace(X + step)
+        binding.synchronize_inputs()
+        session.run_with_iobinding(binding)
+        assert_array_equal(y.numpy(), 3 * (X + step))
+    assert len(calls) < 8
+
+
 def test_several_inputs_and_outputs_with_their_own_types_and_shapes(provider):
     @custom_op(
         inputs=["float16", np.int32],

@@ -12,6 +12,7 @@ ROOT = Path(__file__).parents[2]
 
 def test_a_wheel_built_from_the_sdist_works_outside_the_checkout(tmp_path):
     pytest.importorskip("build.__main__")
+    pytest.importorskip("Cython")
     source, site = tmp_path / "source", tmp_path / "site"
     ignored = shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "*.so", "__pycache__")
     shutil.copytree(ROOT, source, ignore=ignored)
