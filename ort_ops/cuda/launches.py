@@ -4,13 +4,12 @@ from collections.abc import Callable
 from math import gcd, prod
 from operator import mul
 
-from ort_ops.cuda.schedule import VECTOR_BYTES, WARP, Limits, Schedule, Variant
+from ort_ops.cuda.schedule import VECTOR_BYTES, VECTORS_PER_LINE, WARP, Limits, Schedule, Variant
 from ort_ops.cuda.traits import state_bytes, traits_of
 from ort_ops.ops.dtypes import ITEMSIZE
 from ort_ops.ops.problem import Problem
 from ort_ops.runtime.plan import Launch
 
-_VECTORS_PER_LINE = 128 // VECTOR_BYTES
 _FIRST_ARCHITECTURE_WITH_OVERLAP = 90
 
 
@@ -32,9 +31,9 @@ def make_launches(
     traits = traits_of(body)
     rows, length = prod(kept), prod(reduced)
     across = mapping in ("COLUMNS", "SLABS")
-    walkers, item_count, granule = lanes, length // vector, _VECTORS_PER_LINE
+    walkers, item_count, granule = lanes, length // vector, VECTORS_PER_LINE
     # Peeling to a whole cache line keeps each warp's loads and stores within full lines.
-    peel_mask = min(1 << lanes.bit_length() - 1, vector * _VECTORS_PER_LINE) - 1
+    peel_mask = min(1 << lanes.bit_length() - 1, vector * VECTORS_PER_LINE) - 1
     if mapping == "COLUMNS":
         item_count, granule = length, 1
     elif mapping == "SLABS":
@@ -77,7 +76,7 @@ def make_launches(
                 shared_bytes += size + -size % VECTOR_BYTES + VECTOR_BYTES
 
     words = [rows, length, picks, parts, items_per_part, peel_mask, tile_rows, workspace_bytes]
-    for size in kept + reduced:
+    for size in (walkers, *kept, *reduced):
         shift = (size - 1).bit_length()
         words += (size, 0 if wide_index or not size else (1 << 32 + shift) // size + 1, shift)
     for kept_strides, reduced_strides in strides:

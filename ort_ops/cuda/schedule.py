@@ -6,6 +6,8 @@ from ort_ops.ops.problem import Body
 
 WARP = 32
 VECTOR_BYTES = 16
+LINE_BYTES = 128
+VECTORS_PER_LINE = LINE_BYTES // VECTOR_BYTES
 
 Mapping = Literal["ROWS", "COLUMNS", "TILES", "SLABS"]
 Spread = Literal["BLOCK", "CLUSTER", "GRID"]

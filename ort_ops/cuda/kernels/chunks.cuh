@@ -17,7 +17,9 @@ struct Row {
   Index number;
   // Threads past the last row keep in step with their block, on a row of no elements.
   bool active;
-  Index first_item, end_item;
+  // The thread's items are `walkers()` apart.
+  Index first_item;
+  uint32 item_count;
   Index head_length = 0, tail_start = 0;
   bool has_head = false, has_tail = false;
 
@@ -33,8 +35,10 @@ struct Row {
     if constexpr (PEEL) peel(length);
     Index start = part(arguments) * Index(arguments.items_per_part);
     first_item = start + walker();
-    end_item = (tail_start - head_length) / ELEMENTS_PER_ITEM;
-    if (SPREAD != BLOCK) end_item = minimum(end_item, start + Index(arguments.items_per_part));
+    Index end = (tail_start - head_length) / ELEMENTS_PER_ITEM;
+    if (SPREAD != BLOCK) end = minimum(end, start + Index(arguments.items_per_part));
+    Index rounded_up = (SPREAD == BLOCK ? end : maximum(end, start)) + walkers() - 1 - first_item;
+    item_count = LANES ? rounded_up / walkers() : arguments.walkers.divide(rounded_up);
   }
 
   DEVICE void load_per_row() {
@@ -72,7 +76,8 @@ struct Row {
 
 struct Chunk {
   Row& row;
-  Index first_item;
+  // The thread's items before this chunk, and from it on.
+  uint32 passed, left;
   Item<1> head, tail;
   Item<VECTOR> body[ITEMS];
 
@@ -81,25 +86,24 @@ struct Chunk {
   // Calls `visit()` once for each chunk of the thread's share.
   template <class Visit>
   DEVICE void walk(Visit visit) {
-    Index next = row.first_item;
+    uint32 next = 0;
 #pragma unroll 1
     do {
       seek(next);
       visit();
-      next += ITEMS * walkers();
-    } while (!HELD && next < row.end_item);
+      next += ITEMS;
+    } while (!HELD && next < row.item_count);
   }
 
   // For a second pass: what was read last is likeliest to be in the cache still.
   template <class Visit>
   DEVICE void walk_backwards(Visit visit) {
-    Index step = ITEMS * walkers(), next = first_item = row.first_item;
-    if (!is_last()) next += (items_left() - 1) / step * step;
+    uint32 next = HELD ? 0 : (maximum(row.item_count, 1u) - 1) / ITEMS * ITEMS;
 #pragma unroll 1
     do {
       seek(next);
       visit();
-      next -= step;
+      next -= ITEMS;
     } while (!is_first());
   }
 
@@ -109,10 +113,9 @@ struct Chunk {
     if constexpr (PEEL) {
       if (row.has_head && is_first()) visit(head, Position{walker()});
     }
-    Index left = items_left();
 #pragma unroll
     for (int n = 0; n < ITEMS; n++) {
-      if (n * walkers() < left) visit(body[n], Position{position_of(first_item + n * walkers()), n});
+      if (n < left) visit(body[n], Position{position_of(passed + n), n});
     }
     if constexpr (PEEL) {
       if (row.has_tail && is_last()) visit(tail, Position{row.tail_start + walker()});
@@ -133,6 +136,7 @@ struct Chunk {
   template <class Ops>
   DEVICE void load() {
     each_item([&](auto& item, Position at) { row.load<Ops>(at, item); });
+    if constexpr (ITEMS + 2 * PEEL > 6) finish_loads_first<Ops>();
   }
 
   DEVICE void load_scores() {
@@ -182,17 +186,36 @@ struct Chunk {
   }
 
  private:
-  DEVICE void seek(Index item) {
-    first_item = item;
+  DEVICE void seek(uint32 item) {
+    passed = item;
+    left = row.item_count - item;
     Operands::each([&](auto op) {
       row.cursors[op].seek_chunk(row.arguments, position_of(item), walkers() * ELEMENTS_PER_ITEM);
     });
   }
 
-  DEVICE Index position_of(Index item) const { return row.head_length + item * ELEMENTS_PER_ITEM; }
-  DEVICE Index items_left() const { return maximum(row.end_item, first_item) - first_item; }
-  DEVICE bool is_first() const { return HELD || first_item == row.first_item; }
-  DEVICE bool is_last() const { return HELD || items_left() <= ITEMS * walkers(); }
+  DEVICE Index position_of(uint32 item) const {
+    return row.head_length + (row.first_item + Index(item) * walkers()) * ELEMENTS_PER_ITEM;
+  }
+
+  DEVICE bool is_first() const { return HELD || passed == 0; }
+  DEVICE bool is_last() const { return HELD || left <= ITEMS; }
+
+  // A thread has only seven predicate registers. To free some, the compiler would use the first
+  // items before it loads the last, and so wait for memory several times over. This makes the
+  // tests on `left` seem to depend on every load.
+  template <class Ops>
+  DEVICE void finish_loads_first() {
+    uint32 loaded = 0;
+    Ops::each([&](auto op) {
+      if constexpr (decltype(op)::SOURCE == GLOBAL || decltype(op)::SOURCE == FLAT) {
+#pragma unroll
+        for (int n = 0; n < ITEMS; n++) loaded |= first_word<decltype(op)>(body[n]);
+        if constexpr (PEEL) loaded |= first_word<decltype(op)>(head) | first_word<decltype(op)>(tail);
+      }
+    });
+    left += loaded & uint32(row.arguments.zero);
+  }
 
   template <class Visit>
   DEVICE void each_register(Visit visit) {

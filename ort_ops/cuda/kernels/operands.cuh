@@ -28,6 +28,7 @@ struct Arguments {
   int64 peel_mask;
   int64 tile_rows;
   int64 workspace_bytes;  // The shared memory in which a block merges; mailboxes or tiles follow.
+  Divisor walkers;
   Divisor sizes[KEPT_RANK + REDUCED_RANK];
   int64 strides[OPERAND_COUNT][KEPT_RANK + REDUCED_RANK];
   int64 tile_offsets[OPERAND_COUNT];
@@ -165,6 +166,9 @@ DEVICE typename Op::T get(const Slot<Op, Width>& values, int e) { return values.
 
 template <class Op, int Width>
 DEVICE void set(Slot<Op, Width>& values, int e, typename Op::T value) { values.set(e, value); }
+
+template <class Op, int Width>
+DEVICE uint32 first_word(const Slot<Op, Width>& values) { return values.words[0]; }
 
 // One operand, at one thread's row.
 template <class Op>

@@ -3,10 +3,9 @@
 from math import gcd
 
 from ort_ops.cuda.regimes.work import LARGE_BLOCK, MAX_BLOCK, Work, ceil_div, ceil_pow2, floor_pow2
-from ort_ops.cuda.schedule import Schedule, Spread
+from ort_ops.cuda.schedule import LINE_BYTES, Schedule, Spread
 
 _BLOCK = 256
-_LINE_BYTES = 128
 # Of a thread's states, so that a block's fit the shared memory that every device has.
 _STATES_BYTES = 64
 _WORKSPACE_BYTES = 40 << 10
@@ -36,10 +35,12 @@ def _held(work: Work, vector: int) -> Schedule | None:
     """The axis stays in registers between its two passes, if they can hold it."""
     length = work.length
     most = work.most_items(vector, across=True)
-    if vector > 1:
+    if work.is_small and length <= 256:
+        most = min(most, 4)
+    elif vector > 1 or length > 16:
         most = min(most, 8 if length > 16 else 4)
     threads = ceil_div(length, most)
-    line = _LINE_BYTES // (vector * work.itemsize)
+    line = LINE_BYTES // (vector * work.itemsize)
     narrowest = max(1, min(16, line // 2))
     teams = _teams(work, vector, max(floor_pow2(_BLOCK // threads), min(line, 32)))
     largest = _largest_block(work, vector, LARGE_BLOCK)
@@ -61,19 +62,23 @@ def _streamed(work: Work, vector: int) -> Schedule:
     chunks = ceil_div(length, items) if work.traits.rounds else 1
     # One wave of threads that all fit at once, or so many waves that the last matters little.
     if columns <= work.resident // 2:
-        lanes = min(chunks, work.resident * 5 // 4 // columns)
+        # Narrow loads take few registers, and need more threads to keep as much in flight.
+        wave = work.resident * (2 if vector * work.itemsize < 8 else 1)
+        lanes = min(ceil_pow2(chunks), wave * 5 // 4 // columns)
     else:
         lanes = min(ceil_div(chunks, 8), ceil_div(6 * work.resident, columns))
     lanes = floor_pow2(max(lanes, chunks // 16 if columns > work.resident // 2 else 1))
-    line = max(1, min(32, _LINE_BYTES // (vector * work.itemsize)))
+    line = max(1, min(32, LINE_BYTES // (vector * work.itemsize)))
     teams = _teams(work, vector, max(_BLOCK // lanes, 2 * line))
     largest = _largest_block(work, vector, MAX_BLOCK)
     processors = work.limits.processors
     # Narrower blocks reach every processor without a second launch.
-    if columns < 0.85 * processors * teams and columns >= 0.7 * processors * line:
+    if columns < 0.85 * processors * teams and columns >= 0.65 * processors * line:
         teams = _teams(work, vector, line)
+    if work.is_small and lanes * teams > LARGE_BLOCK:
+        teams = _teams(work, vector, max(1, line // 2))
     blocks = ceil_div(columns, teams)
-    if blocks < 0.7 * processors and chunks * teams > 2 * largest:
+    if blocks < 0.65 * processors and chunks * teams > 2 * largest:
         lanes = min(lanes, min(largest, LARGE_BLOCK) // teams)
     else:
         lanes = min(lanes, largest // teams)

@@ -47,6 +47,8 @@ class Work:
         self.width = VECTOR_BYTES // self.itemsize if aligned else 1
         self.resident = limits.processors * min(limits.threads_per_processor, MAX_BLOCK)
         """Threads that run at once, at 64 registers each."""
+        self.is_small = self.rows * self.length <= 10 * self.resident
+        """Over in a few microseconds, so that a thread's chain of steps matters, not bandwidth."""
         self.wide_index = needs_wide_index(problem)
 
     @property
@@ -67,22 +69,28 @@ class Work:
             if any(reduced):
                 count = vector if (kept if across else reduced)[-1] else 1
                 loaded += max(4, count * self.traits.itemsizes[operand])
-        return min(16, floor_pow2(_DATA_BYTES // max(4, loaded, vector * self.traits.score_bytes)))
+        most = 8 if self.traits.score_bytes == 8 else 16
+        return min(most, floor_pow2(_DATA_BYTES // max(4, loaded, vector * self.traits.score_bytes)))
 
     def split(self, blocks: int, chunks: int) -> tuple[int, Spread]:
         """Parts for rows that are streamed, if one large block would take `chunks` turns at each
         of its rows and `blocks` of them would cover all the rows."""
         processors, cluster = self.limits.processors, self.limits.cluster
-        parts = min(chunks, 2 * processors // blocks) if blocks < 0.85 * processors else 1
+        parts = 1
+        if blocks < 0.65 * processors and chunks > 2:
+            parts = min(chunks, 2 * processors // blocks)
         needed = ceil_div(chunks, _MAX_CHUNKS)
+        if self.holds and cluster >= 8 and cluster < chunks <= 8 * cluster and blocks * cluster > processors:
+            # A cluster keeps few rows in flight, so that the cache has them for the second pass.
+            return floor_pow2(cluster), "CLUSTER"
         if needed > parts:
             # Several full waves, so that the last, which leaves processors idle, matters little.
             parts = min(_MAX_GRID_HEIGHT, max(needed, min(chunks // 4, 16 * processors // blocks)))
-        if parts <= 1:
+        if parts == 1:
             return 1, "BLOCK"
-        small = self.rows * self.length * self.itemsize <= _CLUSTERED_BYTES
-        clustered = floor_pow2(min(cluster, ceil_pow2(parts) if small else parts))
-        if clustered >= max(2, needed) and (parts <= 4 or (small and chunks <= 2 * clustered)):
+        clustered = floor_pow2(min(cluster, ceil_pow2(parts)))
+        is_brief = self.rows * self.length * self.itemsize <= _CLUSTERED_BYTES
+        if is_brief and clustered > 1 and chunks <= 2 * clustered:
             return clustered, "CLUSTER"
         return parts, "GRID"
 
