@@ -8,7 +8,8 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
+from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoStoc
 import ort_ops
 from benchmarks import cases
 from ort_ops.verification.arrays import Feeds, run
-from ort_ops.verification.timing import repeatable_run, time_in_turn
+from ort_ops.verification.timing import repeatable_run
 from ort_ops.verification.tolerances import Tolerances
 
 _PROVIDERS = ["CPUExecutionProvider"]
@@ -27,6 +28,8 @@ _BATCHES = (1, 32)
 _TOKENS = 128
 _VOCABULARY = 30_000
 _COMPARED_ELEMENTS = 1 << 20
+_SETTLE_SECONDS = 0.03
+_TURN_SECONDS = 0.03
 
 
 class Workload(NamedTuple):
@@ -92,19 +95,24 @@ def measure(workload: Workload, threads: int, rounds: int) -> Result:
     else:
         calls["stock"] = repeatable_run(stock, workload.feeds)
         difference = _difference(run(ours, workload.feeds), run(stock, workload.feeds))
-    best = _best_microseconds(calls, rounds)
+    turns = [
+        {name: _turn_microseconds(call) for name, call in calls.items()} for _ in range(rounds)
+    ]
+    # Other work on the machine only ever adds time.
+    best = {name: min(turn[name] for turn in turns) for name in calls}
     dtype = next(iter(workload.feeds.values())).dtype.name
     return Result(*workload[:2], dtype, threads, best["ours"], best.get("stock"), difference)
 
 
-def _best_microseconds(calls: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """The fastest turn of each, since other work on the machine only ever adds time."""
-    best = dict.fromkeys(calls, np.inf)
-    for name in [*calls] * rounds:
-        # Each warms up anew, which gives the other session's spinning threads time to sleep.
-        seconds = time_in_turn({name: calls[name]}, range(2))[name]
-        best[name] = min(best[name], 1e6 * float(seconds.min()))
-    return best
+def _turn_microseconds(call: Callable[[], object]) -> float:
+    """The median call. The first part of a turn is not timed: the other session's threads spin."""
+    seconds: list[float] = []
+    timed_from = perf_counter() + _SETTLE_SECONDS
+    while (start := perf_counter()) < timed_from + _TURN_SECONDS or not seconds:
+        call()
+        if start >= timed_from:
+            seconds.append(perf_counter() - start)
+    return 1e6 * median(seconds)
 
 
 def _difference(ours: Feeds, stock: Feeds) -> str | None:
@@ -151,7 +159,7 @@ def parse_arguments() -> argparse.Namespace:
         help=f"a model of [batch, sequence] integer inputs, timed on {_TOKENS} tokens",
     )
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--match", default="", help="a regular expression for case names")
     parser.add_argument("--seed", type=int, default=0, help="of the sweep")
     parser.add_argument("--count", type=int, default=200, help="cases in the sweep")

@@ -14,11 +14,7 @@ from ort_ops.cpu.softmax import Softmax
 from ort_ops.cpu.steps import evaluate
 from ort_ops.cpu.tiles import Tile
 from ort_ops.cpu.values import Value, any_lane, constant, pack, select
-from ort_ops.cpu.variant import LANES, Direction, Stage, Stash, Variant, scratch_fields
-from ort_ops.ops.dtypes import ITEMSIZE
-
-# The hardware's own prefetching stops at each page's end.
-_READ_AHEAD_BYTES = 768
+from ort_ops.cpu.variant import Stage, Stash, Variant, scratch_fields
 
 
 class TileKernel:
@@ -106,13 +102,9 @@ class TileKernel:
 
     def _reduction_inputs(self, sources: list[int], site: Site) -> list[Value]:
         body = self._body
-        if (
-            body.softmax is None
-            and self._variant.direction is Direction.ALONG
-            and site.span.lanes > LANES
-        ):
-            for operand, dtype in enumerate(body.operand_types):
-                site.prefetch(operand, _READ_AHEAD_BYTES // ITEMSIZE[dtype])
+        if body.softmax is None:
+            for operand in range(len(body.operand_types) - len(body.stores)):
+                self._mapping.read_ahead(site, operand)
         return evaluate(body, sources, site.load, self._softmax_at(site))
 
     def _gather(self, position: int) -> None:

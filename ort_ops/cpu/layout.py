@@ -10,8 +10,10 @@ from ort_ops.cpu.walks import ceil_div
 from ort_ops.ops.problem import Problem
 
 # Less work than this, counted in additions, is not worth handing to another thread.
-_TASK_WORK = 1 << 17
+_TASK_WORK = 1 << 15
 _MAX_TASKS = 256
+# Splitting rows costs another launch and a trip through scratch memory.
+_PART_WORK = 1 << 17
 # Rows are split until there are this many tasks.
 _ENOUGH_TASKS = 32
 
@@ -58,7 +60,7 @@ def choose_layout(problem: Problem) -> Layout:
         segments_per_part=segments_per_part,
         table_pitch=_round_up(tiles.largest_block, LANES),
         stash_pitch=stash_pitch,
-        row_length=problem.reduced[0],
+        row_length=problem.reduced[-1],
         picks=problem.picks,
         segment_walk=len(tile_words),
     )
@@ -90,6 +92,9 @@ def _task_size(problem: Problem, traits: Traits, tiling: Tiling) -> tuple[int, i
     """Tiles for each task, and segments for each part."""
     folds_rows = problem.body.softmax is not None or bool(problem.body.reductions)
     elements = prod(problem.reduced) * folds_rows + problem.picks + 1
-    tasks = min(max(prod(problem.kept) * elements * traits.work // _TASK_WORK, 1), _MAX_TASKS)
-    parts = max(min(tasks, _ENOUGH_TASKS) // tiling.tiles.steps, 1) if folds_rows else 1
+    work = prod(problem.kept) * elements * traits.work
+    tasks = min(max(work // _TASK_WORK, 1), _MAX_TASKS)
+    parts = (
+        max(min(work // _PART_WORK, _ENOUGH_TASKS) // tiling.tiles.steps, 1) if folds_rows else 1
+    )
     return ceil_div(tiling.tiles.steps, tasks), ceil_div(tiling.segments.steps, parts)

@@ -13,6 +13,9 @@ from ort_ops.cpu.sites import Site, Span, Table, clamped_spans, overlapping_span
 from ort_ops.cpu.tiles import Segment, Tile
 from ort_ops.cpu.values import Value, at_most, constant, integers
 from ort_ops.cpu.variant import LANES, Access, Direction, Variant, table_rows
+from ort_ops.ops.dtypes import ITEMSIZE
+
+_READ_AHEAD_BYTES = 768
 
 
 class Fold(NamedTuple):
@@ -45,8 +48,13 @@ class Mapping(ABC):
         """Vectors of the tile's rows, at their first element."""
         tile = self.tile
         accesses = [Access.STRIDED] * len(tile.origins)
-        for span in clamped_spans(tile.rows):
+        for span in chain(
+            whole_spans(tile.rows, LANES), clamped_spans(tile.rows, tile.rows & -LANES)
+        ):
             yield Site(span, tile.origins, tile.row_walk.strides, accesses, span.slot, range(LANES))
+
+    def read_ahead(self, site: Site, operand: int) -> None:
+        """Prefetches for a plain reduction, where that helps the hardware's own prefetching."""
 
     def picks(self) -> Iterator[tuple[Site, Site]]:
         """Vectors of a gather's positions, each with the start of its lanes' rows."""
@@ -132,6 +140,10 @@ class Across(Mapping):
 class Along(Mapping):
     """Lanes run along a row. Rows finish a vector of them at a time, so short ones stay cheap."""
 
+    def read_ahead(self, site: Site, operand: int) -> None:
+        if site.span.lanes > LANES:
+            site.prefetch(operand, _READ_AHEAD_BYTES // ITEMSIZE[site.origins[operand].dtype])
+
     def picks(self) -> Iterator[tuple[Site, Site]]:
         if not self.variant.along_picks:
             yield from super().picks()
@@ -189,6 +201,23 @@ class Along(Mapping):
             yield site.moved(at_most(row, tile.rows - 1) if n else row, tile.row_walk.strides)
 
 
+class Runs(Along):
+    """For sums over scattered axes, where finishing after every short run would cost the most."""
+
+    def read_ahead(self, site: Site, operand: int) -> None:
+        walk = self.tile.element_walk
+        site.prefetch(operand, walk.block * walk.strides[operand])
+
+    def _fold_abreast(self, fold: Fold, segment: Segment, first: Value) -> list[list[Variables]]:
+        states = fold.start(LANES)
+        for span in overlapping_spans(self.tile.word("row_length")):
+            (first_run,) = self._elements_abreast(span, segment, first)
+            for run in loop(0, segment.size):
+                site = first_run.moved(run, self.tile.element_walk.strides)
+                fold.add(states, site, span.indices(), span.fresh)
+        return [states]
+
+
 class Interleaved(Mapping):
     """A long axis over a few columns is one run of memory. The tile's rows are those columns."""
 
@@ -226,6 +255,7 @@ class Interleaved(Mapping):
 
 MAPPINGS: dict[Direction, type[Mapping]] = {
     Direction.ALONG: Along,
+    Direction.RUNS: Runs,
     Direction.ACROSS: Across,
     Direction.INTERLEAVED: Interleaved,
 }

@@ -6,10 +6,15 @@ from functools import reduce
 from ort_ops.cpu.monoids import Monoid, State
 from ort_ops.cpu.values import shuffle
 from ort_ops.cpu.variant import LANES
+from ort_ops.ops.dtypes import ITEMSIZE
 
-# Hosts shuffle cheaply within 128 bits, so only the last round moves lanes between the halves.
-_NEIGHBOURS = (0, 2, 8, 10, 4, 6, 12, 14)
-_HALVES = (0, 1, 2, 3, 8, 9, 10, 11)
+# Rounds that halve the number of vectors: which lanes of two are kept, and how far their partners
+# are. Hosts shuffle cheaply within 128 bits, so only the last round moves lanes further.
+_HALVES = (0, 1, 2, 3, 8, 9, 10, 11), 4
+_NEIGHBOURS = (0, 2, 8, 10, 4, 6, 12, 14), 1
+_ROUNDS = _NEIGHBOURS, _NEIGHBOURS, _HALVES
+# With 8-byte lanes, a vector's halves are whole registers.
+_ROUNDS_OF_8_BYTES = _HALVES, ((0, 8, 2, 10, 4, 12, 6, 14), 1), ((0, 1, 8, 9, 4, 5, 12, 13), 2)
 
 
 def narrow(monoid: Monoid, state: State) -> State:
@@ -22,7 +27,10 @@ def narrow(monoid: Monoid, state: State) -> State:
 
 def merge_each(monoid: Monoid, states: list[State]) -> State:
     """Lane n of the result merges all lanes of `states[n]`."""
-    for lanes, distance in ((_NEIGHBOURS, 1), (_NEIGHBOURS, 1), (_HALVES, 4)):
+    rounds = _ROUNDS
+    if ITEMSIZE[states[0][0].dtype] == 8:
+        rounds, states = _ROUNDS_OF_8_BYTES, [states[n] for n in (0, 4, 1, 5, 2, 6, 3, 7)]
+    for lanes, distance in rounds:
         pairs = zip(states[::2], states[1::2], strict=True)
         states = [_merge_lanes(monoid, first, second, lanes, distance) for first, second in pairs]
     return states[0]

@@ -58,8 +58,8 @@ def overlapping_spans(size: Value, first: Value | int = 0) -> Iterator[Span]:
         yield Span(slot, start, LANES, integers(range(LANES)) >= (slot - start).astype("int32"))
 
 
-def clamped_spans(size: Value) -> Iterator[Span]:
-    for slot in loop(0, size, LANES):
+def clamped_spans(size: Value, first: Value | int = 0) -> Iterator[Span]:
+    for slot in loop(first, size, LANES):
         last_lane = size - slot - 1
         yield Span(
             slot, slot, LANES, integers(range(LANES)) <= last_lane.astype("int32"), last_lane

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ort_ops.cpu.traits import Traits
 from ort_ops.cpu.variant import LANES, Direction, table_rows
-from ort_ops.cpu.walks import Walk, cut
+from ort_ops.cpu.walks import Walk, ceil_div, cut
 from ort_ops.ops.problem import Problem
 
 MAX_CHAIN = 128
@@ -48,12 +48,18 @@ def choose_tiling(problem: Problem, traits: Traits) -> Tiling:
         return _interleaved(problem)
     dense = problem.dense
     row_dimension = _inner_dimension(problem.kept, dense.kept)
+    if _has_short_runs(problem):
+        return _runs(problem, row_dimension)
     element_dimension = _inner_dimension(problem.reduced, dense.reduced)
     rows, length = problem.kept[row_dimension], problem.reduced[element_dimension]
     if rows < LANES:
         goes_along = length > rows
     else:
-        shortest = _MIN_ALONG if dense.reduced[element_dimension] == 1 else _MIN_ALONE
+        shortest = (
+            _MIN_ALONG
+            if dense.reduced[element_dimension] == 1 and not traits.merges_slowly
+            else _MIN_ALONE
+        )
         goes_along = dense.kept[row_dimension] > 1 and length >= shortest
     return (_along if goes_along else _across)(problem, traits, row_dimension, element_dimension)
 
@@ -87,6 +93,34 @@ def _interleaved(problem: Problem) -> Tiling:
     tiles = cut(kept, len(kept) - 1, kept[-1])
     segments = cut(reduced, len(reduced) - 1, _SEGMENT_VECTORS * LANES, LANES)
     return Tiling(Direction.INTERLEAVED, strides, False, LANES, kept[-1], tiles, segments)
+
+
+def _has_short_runs(problem: Problem) -> bool:
+    return (
+        prod(problem.reduced[:-1]) >= _STREAMS
+        and LANES <= problem.reduced[-1] < _MIN_RUN // 2
+        and problem.body.softmax is None
+        and problem.dense.reduced[-1] == 1
+        and all(strides.reduced[-1] <= 1 for strides in problem.strides)
+    )
+
+
+def _runs(problem: Problem, row_dimension: int) -> Tiling:
+    *outer, length = problem.reduced
+    strides = [strides.reduced[-1] for strides in problem.strides]
+    run_dimension = _inner_dimension(tuple(outer), problem.dense.reduced)
+    runs = min(
+        _SEGMENT_VECTORS // ceil_div(length, LANES),
+        _STREAMS if problem.dense.reduced[run_dimension] > _MIN_RUN else MAX_CHAIN,
+    )
+    tiles = cut(
+        problem.kept,
+        row_dimension,
+        min(table_rows(problem.body), _TILE_ELEMENTS // length & -LANES),
+    )
+    return Tiling(
+        Direction.RUNS, strides, False, LANES, 1, tiles, cut(tuple(outer), run_dimension, runs)
+    )
 
 
 def _along(problem: Problem, traits: Traits, row_dimension: int, element_dimension: int) -> Tiling:

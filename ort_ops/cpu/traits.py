@@ -22,6 +22,8 @@ class Traits(NamedTuple):
     """How many vectors of `LANES` one loop may hold."""
     width: int
     """Wide vectors are several registers, whose instructions hide each other's latency."""
+    merges_slowly: bool
+    """Merging lanes at the end of a row costs as much as dozens of its elements."""
     element_operands: frozenset[int]
     """Those that loops over a row's elements read or write."""
     stash_capacity: int
@@ -37,12 +39,16 @@ def traits_of(body: Body) -> Traits:
     # These need twice the registers: an ArgMax or an integer sum keeps two values in each lane.
     is_bulky = any(ITEMSIZE[node.dtype] == 8 or node.dtype in INTEGERS for node in row_steps)
     width = LANES if copies < 4 else 2 * LANES if is_bulky else 4 * LANES
+    merges_slowly = any(
+        node.op == "ArgMax" and ITEMSIZE[body.nodes[node.inputs[0]].dtype] == 8
+        for node in row_steps
+    )
 
     stores = body.stores if body.stores_elements else ()
     roots = [node.inputs[0] for node in row_steps] + [node for _, node in stores]
     loaded = {body.nodes[n].value for n in body.needed(roots) if body.nodes[n].op == "Load"}
     operands = frozenset(loaded | {operand for operand, _ in stores})
-    return Traits(work, copies, width, operands, *_stashes(body))
+    return Traits(work, copies, width, merges_slowly, operands, *_stashes(body))
 
 
 def _stashes(body: Body) -> tuple[int, Stash]:

@@ -23,6 +23,8 @@ class Direction(StrEnum):
     """Along one row."""
     ACROSS = "across"
     """Each lane in a row of its own."""
+    RUNS = "runs"
+    """Along one row, which is many short runs of memory. A segment counts whole runs."""
     INTERLEAVED = "interleaved"
     """Along a few rows at once, whose elements alternate in memory."""
 
@@ -97,6 +99,7 @@ class Header(NamedTuple):
     stash_pitch: int
     """Stashed values between one row (along) or one element (across) and the next."""
     row_length: int
+    """In the innermost dimension."""
     picks: int
     segment_walk: int
     """Where that walk starts, counted from the other's start."""

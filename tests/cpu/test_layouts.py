@@ -20,7 +20,9 @@ FUSED = list(fused((2, 2), 1))
 def test_the_layouts_cover_every_choice():
     variants = [variant_of(single("Softmax", "float32", shape, 1)) for shape in LAYOUTS.values()]
     assert {(v.direction, v.split) for v in variants} == {
-        (direction, split) for direction in Direction for split in (False, True)
+        (direction, split)
+        for direction in set(Direction) - {Direction.RUNS}
+        for split in (False, True)
     }
     assert {(v.stash, v.split) for v in variants} == {
         (Stash.STACK, False),
@@ -79,6 +81,14 @@ def test_every_remainder(op):
         check(single(op, "float32", (2, size, 3), 1))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+@pytest.mark.parametrize("shape", [(9, 2, 17), (1003, 3, 9), (20_011, 2, 37), (45, 1001, 11)])
+def test_sums_of_short_runs(shape, dtype):
+    case = single("ReduceSum", dtype, shape, 0, 2)
+    assert variant_of(case).direction is Direction.RUNS
+    check(case)
+
+
 def test_scattered_axes():
     rng = random.Random(0)
     for _ in range(150):
@@ -102,7 +112,7 @@ def test_only_large_inputs_are_shared_between_threads(op):
         case = single(op, "float32", shape, 1)
         return [launch.grid[0] for launch in plan_program(case.program, [shape], launches, True)[1]]
 
-    assert tasks((10, 1000)) == tasks((1, 10_000)) == [1]
+    assert tasks((7, 1000)) == tasks((1, 10_000)) == [1]
     assert tasks((10_000, 1000))[0] >= 32
     assert tasks((1, 10_000_000))[0] >= 32
 
