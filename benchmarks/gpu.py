@@ -113,7 +113,7 @@ def time_engine(engine: str, case: Case, input_sets: list[Tensors]) -> tuple[flo
 
 
 def check(case: Case, inputs: Tensors, outputs: Tensors) -> None:
-    """Single ops against float64; patterns, whose steps round, against PyTorch in their own types."""
+    """Single ops against float64; patterns, whose steps round, against PyTorch."""
     is_op = isinstance(case, OpCase)
     function = torch_peers.function_of(case)
     expected = function(*(tensor.double() if is_op else tensor for tensor in inputs))
@@ -171,7 +171,8 @@ def summarize(rows: list[dict], engines: list[str]) -> None:
         ratios = [row[name] / row["ours"] for row in rows if row[name]]
         if ratios:
             print(
-                f"{name} / ours: {geometric_mean(ratios):.2f}, least {min(ratios):.2f}, {len(ratios)} cases"
+                f"{name} / ours: {geometric_mean(ratios):.2f}, "
+                f"least {min(ratios):.2f}, {len(ratios)} cases"
             )
     print("Furthest from the floor, of 8 MB or more:")
     large = [row for row in rows if row["bytes"] >= 8e6]

@@ -26,8 +26,9 @@ __device__ void move(const uint4* from, size_t reads, uint4* to, size_t writes) 
   }
 }
 
-extern "C" __global__ void move1(const uint4* a, size_t r, uint4* b, size_t w) { move<1>(a, r, b, w); }
-extern "C" __global__ void move4(const uint4* a, size_t r, uint4* b, size_t w) { move<4>(a, r, b, w); }
+#define KERNEL extern "C" __global__ void
+KERNEL move1(const uint4* a, size_t r, uint4* b, size_t w) { move<1>(a, r, b, w); }
+KERNEL move4(const uint4* a, size_t r, uint4* b, size_t w) { move<4>(a, r, b, w); }
 """
 _THREADS = 256
 _PAUSE_CYCLES = 200_000

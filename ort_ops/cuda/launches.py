@@ -64,7 +64,9 @@ def make_launches(
     block_rows = teams * vector if mapping == "COLUMNS" else teams
     state = state_bytes(body, wide_index)
     slots = vector + 1 if mapping == "SLABS" else vector
-    shared_bytes = workspace_bytes = state * (slots * lanes * teams if across and lanes > 1 else WARP)
+    shared_bytes = workspace_bytes = state * (
+        slots * lanes * teams if across and lanes > 1 else WARP
+    )
     if spread == "CLUSTER":
         shared_bytes += traits.rounds * parts * block_rows * state
     tile_offsets = [0] * len(operands)

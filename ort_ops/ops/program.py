@@ -7,6 +7,7 @@ well formed, so nothing after this module has to distrust a model's text.
 import json
 import struct
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from ort_ops.errors import InvalidNodeError
@@ -94,6 +95,13 @@ class Program:
             "an output is not the result of a step",
         )
         object.__setattr__(self, "types", tuple(types))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.input_types, self.steps, self.outputs))
 
     def _check_form(self, step: Step, defined: int) -> None:
         op = step.op

@@ -10,7 +10,7 @@ from ort_ops.ops.program import MAX_RANK, REDUCTIONS, SOFTMAXES, Program, Step
 Shape = tuple[int, ...]
 
 # Expand can name a shape that is never stored; its byte offsets must still fit an int64.
-_MAX_ELEMENTS = 1 << 48
+MAX_ELEMENTS = 1 << 48
 
 
 def infer_shapes(program: Program, inputs: Sequence[Shape]) -> list[Shape]:
@@ -22,7 +22,7 @@ def infer_shapes(program: Program, inputs: Sequence[Shape]) -> list[Shape]:
         rank = max(map(len, [shape, *operands]))
         if rank > MAX_RANK:
             raise InvalidNodeError(f"rank {rank} is above the limit of {MAX_RANK}")
-        if min(shape, default=0) < 0 or prod(shape) > _MAX_ELEMENTS:
+        if min(shape, default=0) < 0 or prod(shape) > MAX_ELEMENTS:
             raise InvalidNodeError(f"{step.op} gives the impossible shape {list(shape)}")
         shapes.append(shape)
     return shapes

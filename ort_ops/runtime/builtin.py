@@ -7,7 +7,7 @@ from typing import Any
 
 from ort_ops.errors import InvalidNodeError
 from ort_ops.ops.dtypes import FROM_ONNX_CODE, ONNX_CODE
-from ort_ops.ops.lowering import lower
+from ort_ops.ops.families import lower_quickly
 from ort_ops.ops.program import (
     DOMAIN,
     FORMAT_VERSION,
@@ -25,7 +25,7 @@ _INT64 = ONNX_CODE["int64"]
 
 def plan_program(program: Program, inputs: list[Shape], backend: Backend, aligned: bool) -> Plan:
     """`inputs` holds each tensor's shape and, for a shape input, its contents."""
-    output_shapes, problems, shared_scratch = lower(program, inputs)
+    output_shapes, problems, shared_scratch = lower_quickly(program, inputs)
     launches, own_scratch = [], 0
     for problem in problems:
         more, scratch = backend(problem, aligned)
@@ -41,20 +41,16 @@ def load_backend(on_gpu: bool) -> Backend:
 
 
 @lru_cache(maxsize=1024)
-def _single_step_program(step: Step, onnx_type: int) -> Program:
+def _single_step_program(step: Step, onnx_type: int, input_count: int) -> Program:
+    """Buffers are numbered by input, so ReduceSum's axes count as one though no step reads them."""
     if onnx_type not in FROM_ONNX_CODE:
         raise InvalidNodeError(f"{step.op} does not take ONNX type {onnx_type}")
-    return Program((FROM_ONNX_CODE[onnx_type],), (step,), (1,))
+    return Program((FROM_ONNX_CODE[onnx_type], "int64")[:input_count], (step,), (input_count,))
 
 
 def _plan_step(step: Step, on_gpu: bool, inputs: tuple[Input, ...], aligned: bool) -> Plan:
-    onnx_type, shape, _ = inputs[0]
-    if len(inputs) > 1:
-        program = Program((FROM_ONNX_CODE[onnx_type], "int64"), (step,), (2,))
-        return plan_program(program, [shape, inputs[1][1]], load_backend(on_gpu), aligned)
-    return plan_program(
-        _single_step_program(step, onnx_type), [shape], load_backend(on_gpu), aligned
-    )
+    program = _single_step_program(step, inputs[0][0], len(inputs))
+    return plan_program(program, [shape for _, shape, _ in inputs], load_backend(on_gpu), aligned)
 
 
 def _attribute(node: Node, name: str, default: Any) -> Any:

@@ -19,10 +19,14 @@ cdef list planners = []
 
 
 cdef Status status_from(BaseException error) noexcept:
+    cdef Status status
+    try:
+        status = CreateStatus(FAIL, describe_error(error).encode(errors="replace"))
+    except BaseException:  # Returning no status would read as success.
+        status = CreateStatus(FAIL, "an error that could not be described")
     if isinstance(error, KeyboardInterrupt):
         PyErr_SetInterrupt()  # Or a caller who catches ORT's errors would swallow Ctrl-C.
-    message = describe_error(error).encode(errors="replace")
-    return CreateStatus(FAIL, message)
+    return status
 
 
 cdef void* read_input(Handle value, bint on_host, vector[int64_t]& key) noexcept nogil:

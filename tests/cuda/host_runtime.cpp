@@ -105,6 +105,21 @@ void resume_current() {
   setcontext(&context);
 }
 
+// Gives each thread of a block a turn, and says whether any could take it.
+bool advance_block(unsigned rank, unsigned first_y, bool backwards) {
+  bool moved = false;
+  for (unsigned n = 0; n < block_size && !fault; n++) {
+    current = rank * block_size + (backwards ? block_size - 1 - n : n);
+    Barrier* awaited = thread().awaited;
+    if (thread().finished || (awaited && awaited->generation == thread().awaited_generation)) continue;
+    threadIdx = {current % blockDim.x, current % block_size / blockDim.x};
+    blockIdx.y = first_y + rank;
+    resume_current();
+    moved = true;
+  }
+  return moved;
+}
+
 void run_cluster(unsigned first_y, unsigned size, bool backwards) {
   blocks.assign(size, Block());
   for (Block& block : blocks) {
@@ -121,17 +136,13 @@ void run_cluster(unsigned first_y, unsigned size, bool backwards) {
   }
   while (running && !fault) {
     bool moved = false;
-    for (unsigned n = 0; n < count && !fault; n++) {
-      current = backwards ? count - 1 - n : n;
-      Barrier* awaited = thread().awaited;
-      if (thread().finished || (awaited && awaited->generation == thread().awaited_generation)) continue;
-      threadIdx = {current % blockDim.x, current % block_size / blockDim.x};
-      blockIdx.y = first_y + current / block_size;
-      resume_current();
-      running -= thread().finished;
-      moved = true;
+    // Each block goes as far as it can before the next one starts.
+    for (unsigned rank = 0; rank < size; rank++) {
+      while (advance_block(backwards ? size - 1 - rank : rank, first_y, backwards)) moved = true;
     }
-    if (!moved) fault = "threads wait at a barrier that others never reach";
+    running = 0;
+    for (Block& block : blocks) running += block_size - block.finished;
+    if (!moved && !fault) fault = "threads wait at a barrier that others never reach";
   }
   for (Block& block : blocks) {
     for (size_t n = 0; n < GUARD_BYTES; n++) {

@@ -26,7 +26,7 @@ def schedule(work: Work) -> Schedule:
 def _teams(work: Work, vector: int, wanted: int) -> int:
     """About `wanted` threads side by side, or all of a narrow slab, which is then read in order."""
     run = max(1, min(work.inner, work.rows) // vector)
-    if 1 < work.inner and run < 2 * wanted and work.length * run >= 4 * _BLOCK // 2 and run <= 64:
+    if work.inner > 1 and run < 2 * wanted and work.length * run >= 2 * _BLOCK and run <= 64:
         return run
     return min(wanted, work.rows // vector)
 
@@ -83,7 +83,7 @@ def _streamed(work: Work, vector: int) -> Schedule:
     else:
         lanes = min(lanes, largest // teams)
         blocks = max(blocks, processors)
-    lanes = max(1, lanes)
+    lanes = max(1, lanes, min(chunks, _BLOCK // 2 // teams), min(chunks // 32, largest // teams))
     parts, spread = work.split(blocks, ceil_div(chunks, lanes))
     return _schedule(vector, items, lanes, teams, parts, spread)
 
@@ -93,6 +93,8 @@ def _largest_block(work: Work, vector: int, limit: int) -> int:
     return min(limit, fitting, LARGE_BLOCK if vector > 4 else MAX_BLOCK)
 
 
-def _schedule(vector: int, items: int, lanes: int, teams: int, parts: int, spread: Spread) -> Schedule:
+def _schedule(
+    vector: int, items: int, lanes: int, teams: int, parts: int, spread: Spread
+) -> Schedule:
     most = LARGE_BLOCK if vector > 4 else MAX_BLOCK
     return Schedule("COLUMNS", vector, items, lanes, teams, parts, spread, max_threads=most)

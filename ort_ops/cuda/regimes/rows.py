@@ -39,11 +39,17 @@ def schedule(work: Work) -> Schedule:
     most = min(work.most_items(vector), 8)
     # Every lane must be able to take one peeled element. Two lanes' stores fill a 32-byte sector.
     least = vector if peel else 2 if count > 1 and vector == work.width and work.holds else 1
-    if least == 1 and work.length * work.itemsize <= _SOLO_BYTES and (count <= 4 or not work.is_small):
+    if (
+        least == 1
+        and work.length * work.itemsize <= _SOLO_BYTES
+        and (count <= 4 or not work.is_small)
+    ):
         return Schedule("ROWS", vector, min(most, 4, ceil_pow2(count)), 1, 2 * _SMALL_BLOCK)
     layout = _held(work, count, most, least, vector) if work.holds else None
     items, lanes, parts, spread = layout or _streamed(work, count, most, least)
-    block = 2 * _SMALL_BLOCK if lanes <= WARP and items * vector * work.itemsize < 32 else _SMALL_BLOCK
+    block = (
+        2 * _SMALL_BLOCK if lanes <= WARP and items * vector * work.itemsize < 32 else _SMALL_BLOCK
+    )
     teams = 1 if parts > 1 else max(1, block // lanes)
     return Schedule("ROWS", vector, items, lanes, teams, parts, spread, peel)
 
@@ -69,7 +75,9 @@ def _held(work: Work, count: int, most: int, least: int, vector: int) -> _Layout
     if threads <= alone and (waves >= 4 or count <= 2048 or work.limits.cluster == 1):
         return items, _whole_warps(max(least, threads)), 1, "BLOCK"
     items = min(most, 2 if waves < 2 else 4 if waves < 10 else 8)
-    parts, spread = work.hold(ceil_div(count, items), LARGE_BLOCK if waves >= 10 else 2 * _SMALL_BLOCK)
+    parts, spread = work.hold(
+        ceil_div(count, items), LARGE_BLOCK if waves >= 10 else 2 * _SMALL_BLOCK
+    )
     share = ceil_div(count, parts)
     share += -share % VECTORS_PER_LINE
     items = min(most, max(items, ceil_pow2(ceil_div(share, LARGE_BLOCK))))
@@ -94,7 +102,7 @@ def _streamed(work: Work, count: int, most: int, least: int) -> _Layout:
         block = LARGE_BLOCK // 2
     lanes = max(least, min(block, ceil_pow2(ceil_div(count, items))))
     parts, spread = work.split(work.rows, ceil_div(count, items * lanes))
-    if spread == "GRID" and parts == 4 and work.rows < processors and work.limits.cluster > 1:
+    if spread == "GRID" and parts == 4 and count <= 64 * MAX_BLOCK and work.limits.cluster > 1:
         # A pair of blocks can be placed anywhere, so it saves the second launch at no cost.
         return min(items, 4), MAX_BLOCK, 2, "CLUSTER"
     return items, lanes, parts, spread

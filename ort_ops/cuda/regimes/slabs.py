@@ -42,7 +42,9 @@ def schedule(work: Work) -> Schedule:
         if count <= 1024 or (slabs * count < 4 * work.resident and count <= 16384):
             items = min(items, 4)
         threads = ceil_div(count, items)
-        parts, spread = work.hold(threads, LARGE_BLOCK if threads <= LARGE_BLOCK else LARGE_BLOCK // 2)
+        parts, spread = work.hold(
+            threads, LARGE_BLOCK if threads <= LARGE_BLOCK else LARGE_BLOCK // 2
+        )
         lanes = max(least, ceil_div(count, parts * items * inner))
         if lanes * inner <= LARGE_BLOCK:
             return _schedule(vector, items, lanes, inner, parts, spread)
@@ -57,7 +59,9 @@ def schedule(work: Work) -> Schedule:
     return _schedule(vector, items, lanes, inner, parts, spread)
 
 
-def _schedule(vector: int, items: int, lanes: int, inner: int, parts: int, spread: Spread) -> Schedule:
+def _schedule(
+    vector: int, items: int, lanes: int, inner: int, parts: int, spread: Spread
+) -> Schedule:
     roomy = vector > 4 and lanes * inner <= LARGE_BLOCK
     most = LARGE_BLOCK if roomy else MAX_BLOCK
     return Schedule("SLABS", vector, items, lanes, inner, parts, spread, True, max_threads=most)

@@ -34,7 +34,9 @@ def schedule(work: Work) -> Schedule:
     slab_bytes = length * inner * work.dense_bytes
     slabs = max(1, _TILE_BYTES * (1 + work.holds) // slab_bytes)
     lanes = ceil_pow2(ceil_div(length, most if work.holds else 64 // min(work.itemsize, 2)))
-    lanes = min(_BLOCK, max(lanes, min(floor_pow2(_BLOCK // (slabs * inner)), floor_pow2(length // 8))))
+    lanes = min(
+        _BLOCK, max(lanes, min(floor_pow2(_BLOCK // (slabs * inner)), floor_pow2(length // 8)))
+    )
     teams = _BLOCK // lanes
     if teams >= inner:
         # Whole turns of the block, or nearly.

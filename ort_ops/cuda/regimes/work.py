@@ -15,6 +15,8 @@ _DATA_BYTES = 144
 # Bounds the chain of roundings in a thread's sum, and so the error however long the row.
 _MAX_CHUNKS = 64
 _MAX_GRID_HEIGHT = 65535
+# Partial results may take this much, or a hundredth of the input.
+_SCRATCH_BYTES = 1 << 20
 # Beyond this much input, a cluster's wait for its slowest block costs more than a second launch.
 _CLUSTERED_BYTES = 6 << 20
 
@@ -70,7 +72,9 @@ class Work:
                 count = vector if (kept if across else reduced)[-1] else 1
                 loaded += max(4, count * self.traits.itemsizes[operand])
         most = 8 if self.traits.score_bytes == 8 else 16
-        return min(most, floor_pow2(_DATA_BYTES // max(4, loaded, vector * self.traits.score_bytes)))
+        return min(
+            most, floor_pow2(_DATA_BYTES // max(4, loaded, vector * self.traits.score_bytes))
+        )
 
     def split(self, blocks: int, chunks: int) -> tuple[int, Spread]:
         """Parts for rows that are streamed, if one large block would take `chunks` turns at each
@@ -80,17 +84,26 @@ class Work:
         if blocks < 0.65 * processors and chunks > 2:
             parts = min(chunks, 2 * processors // blocks)
         needed = ceil_div(chunks, _MAX_CHUNKS)
-        if self.holds and cluster >= 8 and cluster < chunks <= 8 * cluster and blocks * cluster > processors:
+        if (
+            self.holds
+            and cluster >= 8
+            and cluster < chunks <= 8 * cluster
+            and blocks * cluster > processors
+        ):
             # A cluster keeps few rows in flight, so that the cache has them for the second pass.
             return floor_pow2(cluster), "CLUSTER"
         if needed > parts:
             # Several full waves, so that the last, which leaves processors idle, matters little.
-            parts = min(_MAX_GRID_HEIGHT, max(needed, min(chunks // 4, 16 * processors // blocks)))
-        if parts == 1:
+            parts = max(needed, min(chunks // 4, 16 * processors // blocks))
+        input_bytes = self.rows * self.length * min(self.traits.itemsizes[0], self.itemsize)
+        part_bytes = self.rows * self.state_bytes * self.traits.rounds
+        if parts > 1:
+            parts = max(needed, min(parts, max(_SCRATCH_BYTES, input_bytes // 100) // part_bytes))
+            parts = min(parts, _MAX_GRID_HEIGHT)
+        if parts <= 1:
             return 1, "BLOCK"
         clustered = floor_pow2(min(cluster, ceil_pow2(parts)))
-        is_brief = self.rows * self.length * self.itemsize <= _CLUSTERED_BYTES
-        if is_brief and clustered > 1 and chunks <= 2 * clustered:
+        if input_bytes <= _CLUSTERED_BYTES and clustered > 1 and chunks <= 2 * clustered:
             return clustered, "CLUSTER"
         return parts, "GRID"
 
