@@ -105,13 +105,13 @@ def measure(workload: Workload, threads: int, rounds: int) -> Result:
 
 
 def _turn_microseconds(call: Callable[[], object]) -> float:
-    """The median call. The first part of a turn is not timed: the other session's threads spin."""
+    """The median call. Those early in a turn are left out: the other session's threads spin."""
     seconds: list[float] = []
-    timed_from = perf_counter() + _SETTLE_SECONDS
-    while (start := perf_counter()) < timed_from + _TURN_SECONDS or not seconds:
+    settled = perf_counter() + _SETTLE_SECONDS
+    while (start := perf_counter()) < settled + _TURN_SECONDS or not seconds:
         call()
-        if start >= timed_from:
-            seconds.append(perf_counter() - start)
+        if (end := perf_counter()) >= settled:
+            seconds.append(end - start)
     return 1e6 * median(seconds)
 
 

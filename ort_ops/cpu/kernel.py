@@ -104,7 +104,8 @@ class TileKernel:
         body = self._body
         if body.softmax is None:
             for operand in range(len(body.operand_types) - len(body.stores)):
-                self._mapping.read_ahead(site, operand)
+                if (distance := self._mapping.read_ahead(site, operand)) is not None:
+                    site.prefetch(operand, distance)
         return evaluate(body, sources, site.load, self._softmax_at(site))
 
     def _gather(self, position: int) -> None:

@@ -53,8 +53,9 @@ class Mapping(ABC):
         ):
             yield Site(span, tile.origins, tile.row_walk.strides, accesses, span.slot, range(LANES))
 
-    def read_ahead(self, site: Site, operand: int) -> None:
-        """Prefetches for a plain reduction, where that helps the hardware's own prefetching."""
+    def read_ahead(self, site: Site, operand: int) -> Value | None:
+        """How far a plain reduction should prefetch; None where the hardware does better alone."""
+        return None
 
     def picks(self) -> Iterator[tuple[Site, Site]]:
         """Vectors of a gather's positions, each with the start of its lanes' rows."""
@@ -140,9 +141,9 @@ class Across(Mapping):
 class Along(Mapping):
     """Lanes run along a row. Rows finish a vector of them at a time, so short ones stay cheap."""
 
-    def read_ahead(self, site: Site, operand: int) -> None:
-        if site.span.lanes > LANES:
-            site.prefetch(operand, _READ_AHEAD_BYTES // ITEMSIZE[site.origins[operand].dtype])
+    def read_ahead(self, site: Site, operand: int) -> Value | None:
+        distance = constant(_READ_AHEAD_BYTES // ITEMSIZE[site.origins[operand].dtype])
+        return distance if site.span.lanes > LANES else None
 
     def picks(self) -> Iterator[tuple[Site, Site]]:
         if not self.variant.along_picks:
@@ -204,9 +205,9 @@ class Along(Mapping):
 class Runs(Along):
     """For sums over scattered axes, where finishing after every short run would cost the most."""
 
-    def read_ahead(self, site: Site, operand: int) -> None:
+    def read_ahead(self, site: Site, operand: int) -> Value | None:
         walk = self.tile.element_walk
-        site.prefetch(operand, walk.block * walk.strides[operand])
+        return walk.block * walk.strides[operand]
 
     def _fold_abreast(self, fold: Fold, segment: Segment, first: Value) -> list[list[Variables]]:
         states = fold.start(LANES)
