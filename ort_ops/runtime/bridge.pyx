@@ -5,7 +5,6 @@ from cpython.exc cimport PyErr_SetInterrupt
 from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
 from cython.operator cimport dereference
 from libc.stdint cimport int64_t
-from libc.stdlib cimport free
 from libc.string cimport memset
 from libcpp.atomic cimport atomic
 from libcpp.deque cimport deque
@@ -23,10 +22,6 @@ from contextlib import suppress
 from ort_ops.errors import OrtOpsError
 from ort_ops.runtime.builtin import SCHEMAS
 from ort_ops.runtime.operators import Node, describe_error, registered
-
-
-cdef extern from "<stdlib.h>" nogil:
-    void* aligned_alloc(size_t alignment, size_t size)
 
 include "replay.pxi"
 include "compute.pxi"

@@ -97,33 +97,6 @@ cdef Status call_back(NativePlan* plan, vector[void*]& buffers, void* stream) no
     return NULL
 
 
-cdef Status run_with_scratch(
-    NativePlan* plan, vector[void*]& buffers, bint on_gpu, void* stream, Handle context, Handle like
-) noexcept nogil:
-    """`like` is a tensor in the memory where the scratch belongs."""
-    cdef Handle memory, allocator
-    cdef Status status
-    cdef void* scratch = NULL
-    if on_gpu:
-        GetTensorMemoryInfo(like, &memory)
-        KernelContext_GetScratchBuffer(context, memory, plan.scratch_bytes, &scratch)
-    else:
-        # ORT's scratch call reads the node's stream, which the CPU provider does not have.
-        scratch = aligned_alloc(256, plan.scratch_bytes + (-plan.scratch_bytes & 255))
-    if not scratch:
-        throw_error("out of memory for the node's scratch")
-    buffers.push_back(scratch)
-    status = status_of(run_launches, plan, buffers.data(), on_gpu, stream, context)
-    if on_gpu:
-        # Safe before the kernels finish: ORT's arena reuses a block only in stream order.
-        KernelContext_GetAllocator(context, memory, &allocator)
-        AllocatorFree(allocator, scratch)
-        ReleaseAllocator(allocator)
-    else:
-        free(scratch)
-    return status
-
-
 cdef Status run_node(
     Kernel* kernel, Handle context, void* stream, void* gpu_context
 ) noexcept nogil:
@@ -131,6 +104,8 @@ cdef Status run_node(
     cdef vector[void*] buffers
     cdef vector[int64_t]* shape
     cdef PlanRef plan
+    cdef Scratch gpu_scratch
+    cdef HostScratch host_scratch
     cdef Handle value = NULL
     cdef void* data
     cdef size_t index, address_bits = 0
@@ -165,9 +140,15 @@ cdef Status run_node(
         status = get_plan(kernel, key, &plan)
         if status:
             return status
-    if plan.get().scratch_bytes:
-        return run_with_scratch(plan.get(), buffers, kernel.on_gpu, stream, context, value)
-    buffers.push_back(NULL)
+    cdef size_t scratch_bytes = plan.get().scratch_bytes
+    data = NULL
+    if scratch_bytes and kernel.on_gpu:
+        data = gpu_scratch.allocate(context, value, scratch_bytes)
+    elif scratch_bytes:
+        data = host_scratch.allocate(scratch_bytes)
+    if scratch_bytes and not data:
+        throw_error("out of memory for the node's scratch")
+    buffers.push_back(data)
     return run_launches(plan.get(), buffers.data(), kernel.on_gpu, stream, context)
 
 

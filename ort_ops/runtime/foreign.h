@@ -6,14 +6,16 @@
 #include <dlfcn.h>
 
 #include <cstdint>
+#include <cstdlib>
 #include <exception>
+#include <memory>
 #include <stdexcept>
 #include <string>
 
 namespace ort {
 
-// The first version with KernelContext_GetScratchBuffer.
-constexpr uint32_t API_VERSION = 18;
+// The first version with KernelContext_GetSyncStream, and the one whose CustomOp is declared below.
+constexpr uint32_t API_VERSION = 28, CUSTOM_OP_VERSION = 18;
 constexpr int FAIL = 1;
 
 using Status = struct OpaqueStatus*;
@@ -39,7 +41,7 @@ constexpr Slot<2, const char*, Status> GetErrorMessage;
 constexpr Slot<93, void, Status> ReleaseStatus;
 constexpr Slot<98, void, Handle> ReleaseTypeInfo;
 constexpr Slot<99, void, Handle> ReleaseTensorTypeAndShapeInfo;
-constexpr Slot<132, void, Handle> ReleaseAllocator;
+using ReleaseAllocator = Slot<132, void, Handle>;
 
 // An entry whose failure becomes a C++ exception, as some of ORT's failures already are.
 template <int Index, class... Arguments>
@@ -62,7 +64,6 @@ constexpr Checked<60, Handle, int*> GetTensorElementType;
 constexpr Checked<61, Handle, size_t*> GetDimensionsCount;
 constexpr Checked<62, Handle, int64_t*, size_t> GetDimensions;
 constexpr Checked<65, Handle, Handle*> GetTensorTypeAndShape;
-constexpr Checked<76, Handle, void*> AllocatorFree;
 constexpr Checked<85, Handle, const char*, float*> KernelInfoGetAttribute_float;
 constexpr Checked<86, Handle, const char*, int64_t*> KernelInfoGetAttribute_int64;
 constexpr Checked<87, Handle, const char*, char*, size_t*> KernelInfoGetAttribute_string;
@@ -79,7 +80,39 @@ constexpr Checked<244, Handle, char*, size_t*> KernelInfo_GetNodeName;
 constexpr Checked<253, Handle, Handle, Handle*> KernelContext_GetAllocator;
 constexpr Checked<274, Handle, void (*)(void*, size_t), size_t, size_t, void*>
     KernelContext_ParallelFor;
-constexpr Checked<277, Handle, Handle, size_t, void**> KernelContext_GetScratchBuffer;
+constexpr Checked<423, Handle, Handle*> KernelContext_GetSyncStream;
+
+// Called directly, its functions throw when memory runs out. KernelContext_GetScratchBuffer, which
+// wraps them, is noexcept and so aborts the process.
+struct Allocator {
+  uint32_t version;
+  void* Alloc;
+  void (*Free)(Allocator*, void*);
+  void *Info, *Reserve, *GetStats;
+  void* (*AllocOnStream)(Allocator*, size_t, Handle stream);
+};
+
+// Device memory from the session's arena. It may be dropped before the kernels that use it have
+// finished, since the arena reuses a block only in stream order.
+class Scratch {
+  std::unique_ptr<Allocator, ReleaseAllocator> allocator;
+  void* memory = nullptr;
+
+ public:
+  // `like` is a tensor on the device where the memory belongs.
+  void* allocate(Handle context, Handle like, size_t bytes) {
+    Handle device, stream, made;
+    GetTensorMemoryInfo(like, &device);
+    KernelContext_GetSyncStream(context, &stream);
+    KernelContext_GetAllocator(context, device, &made);
+    allocator.reset(static_cast<Allocator*>(made));
+    return memory = allocator->AllocOnStream(allocator.get(), bytes, stream);
+  }
+
+  ~Scratch() {
+    if (memory) allocator->Free(allocator.get(), memory);
+  }
+};
 
 struct CustomOp {
   uint32_t version;
@@ -154,6 +187,14 @@ DRIVER_FUNCTION(cuLaunchKernelEx, const LaunchConfig*, void*, void**, void**);
 
 }  // namespace driver
 
+class HostScratch {
+  void* memory = nullptr;
+
+ public:
+  void* allocate(size_t bytes) { return memory = std::aligned_alloc(256, bytes + (-bytes & 255)); }
+  ~HostScratch() { std::free(memory); }
+};
+
 // Runs Cython code that calls the functions above, and gives ORT a status for what they throw.
 template <class Body, class... Arguments>
 ort::Status status_of(Body body, Arguments... arguments) {
@@ -171,7 +212,7 @@ extern "C" __attribute__((visibility("default"))) ort::Status RegisterCustomOps(
     ort::Handle options, const ort::ApiBase* base) {
   void* const* table = base->GetApi(ort::API_VERSION);
   ort::api = table ? table : base->GetApi(1);
-  if (!table) return ort::CreateStatus(ort::FAIL, "ort-ops needs a newer ONNX Runtime");
+  if (!table) return ort::CreateStatus(ort::FAIL, "ort-ops needs ONNX Runtime 1.28 or later");
   if (!Py_IsInitialized()) return ort::CreateStatus(ort::FAIL, "ort-ops needs a running Python");
   PyGILState_STATE gil = PyGILState_Ensure();
   Py_XDECREF(PyImport_ImportModule("ort_ops.runtime.bridge"));

@@ -8,13 +8,12 @@ cdef extern from "foreign.h" namespace "ort" nogil:
     ctypedef struct OpaqueStatus
     ctypedef OpaqueStatus* Status
     ctypedef void* Handle
-    const uint32_t API_VERSION
+    const uint32_t CUSTOM_OP_VERSION
     const int FAIL
 
     Status CreateStatus(int code, const char* message)
     void ReleaseTypeInfo(Handle)
     void ReleaseTensorTypeAndShapeInfo(Handle)
-    void ReleaseAllocator(Handle)
 
     # While a session is created: failures become Python exceptions.
     void CreateCustomOpDomain(const char*, Handle*) except +
@@ -37,14 +36,13 @@ cdef extern from "foreign.h" namespace "ort" nogil:
     void GetDimensionsCount(Handle, size_t*)
     void GetDimensions(Handle, int64_t*, size_t)
     void GetTensorTypeAndShape(Handle, Handle*)
-    void GetTensorMemoryInfo(Handle, Handle*)
-    void AllocatorFree(Handle, void*)
     void KernelContext_GetInput(Handle, size_t, Handle*)
     void KernelContext_GetOutput(Handle, size_t, const int64_t*, size_t, Handle*)
     void KernelContext_GetGPUComputeStream(Handle, void**)
-    void KernelContext_GetAllocator(Handle, Handle, Handle*)
-    void KernelContext_GetScratchBuffer(Handle, Handle, size_t, void**)
     void KernelContext_ParallelFor(Handle, Task, size_t, size_t, void*)
+
+    cppclass Scratch:
+        void* allocate(Handle context, Handle like, size_t bytes)
 
     ctypedef struct CustomOp:
         uint32_t version
@@ -86,5 +84,8 @@ cdef extern from "foreign.h" namespace "driver" nogil:
     void cuLaunchKernelEx(const LaunchConfig*, void*, void**, void**)
 
 cdef extern from "foreign.h" nogil:
+    cppclass HostScratch:
+        void* allocate(size_t bytes)
+
     Status status_of(...)
     Status (*register_ops)(Handle) noexcept nogil

@@ -172,7 +172,7 @@ cdef Op* make_op(schema, bint on_gpu) except NULL:
         op.inputs.push_back(to_formal(parameter))
     for parameter in schema.outputs:
         op.outputs.push_back(to_formal(parameter))
-    op.table.version = API_VERSION
+    op.table.version = CUSTOM_OP_VERSION
     op.table.GetName = op_name
     op.table.GetExecutionProviderType = op_provider
     op.table.GetInputType = input_type
