@@ -184,11 +184,11 @@ def summarize(rows: list[dict], engines: list[str]) -> None:
             print(f"  {row['ours'] / row['best peer']:.2f}  {row['case']}")
 
 
-def set_up(without_clusters: bool) -> None:
+def set_up(as_older_gpu: bool) -> None:
     onnxruntime.set_default_logger_severity(4)
-    if without_clusters:
+    if as_older_gpu:
         device = current_device()
-        device.limits = device.limits._replace(cluster=1)
+        device.limits = device.limits._replace(architecture=80, cluster=1)
 
 
 def compile_ahead(engines: list[str], case: Case) -> None:
@@ -211,7 +211,9 @@ def main() -> None:
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
     parser.add_argument("--seed", type=int, default=0, help="of the sweep")
     parser.add_argument("--count", type=int, default=300, help="cases in the sweep")
-    parser.add_argument("--without-clusters", action="store_true", help="as on GPUs before sm_90")
+    parser.add_argument(
+        "--as-older-gpu", action="store_true", help="no clusters and no overlap, as before sm_90"
+    )
     parser.add_argument("--output", default=os.devnull, help="a CSV file for the times")
     arguments = parser.parse_args()
     engines = ["ours", *(engine for engine in arguments.engines if engine != "ours")]
@@ -223,7 +225,7 @@ def main() -> None:
     chosen = {name: suites[name]() for name in arguments.suites}
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(
-        min(12, os.cpu_count()), context, set_up, (arguments.without_clusters,)
+        min(12, os.cpu_count()), context, set_up, (arguments.as_older_gpu,)
     ) as pool:
         list(
             pool.map(
@@ -232,7 +234,7 @@ def main() -> None:
             )
         )
 
-    set_up(arguments.without_clusters)
+    set_up(arguments.as_older_gpu)
     print(torch.cuda.get_device_name(), "- microseconds")
     with open(arguments.output, "w", newline="") as file:
         writer = csv.DictWriter(

@@ -66,6 +66,6 @@ class Variant(NamedTuple):
     wide_index: bool
     kept_rank: int
     reduced_rank: int
-    operands: tuple[str, ...]
+    operands: tuple[tuple[str, str], ...]
     """Each operand's Access and Source in operands.cuh."""
     max_threads: int

@@ -11,7 +11,7 @@ from ort_ops.ops.problem import Body, Node
 
 KERNEL_NAME = "solve"
 # The kind of operand whose alignment decides what is peeled.
-_LEADS = {"ROWS": "PACKED, GLOBAL", "SLABS": "PACKED, FLAT"}
+_LEADS = {"ROWS": ("PACKED", "GLOBAL"), "SLABS": ("PACKED", "FLAT")}
 
 
 @cache
@@ -71,8 +71,8 @@ def _operands(variant: Variant) -> list[str]:
     lead = variant.operands.index(_LEADS[variant.mapping]) if variant.peel else 0
     return [
         *(
-            f"using Op{n} = Operand<{n}, {types[n]}, {how}>;"
-            for n, how in enumerate(variant.operands)
+            f"using Op{n} = Operand<{n}, {types[n]}, {access}, {source}>;"
+            for n, (access, source) in enumerate(variant.operands)
         ),
         f"using Lead = Op{lead};",
         _list("Operands", range(count)),

@@ -43,20 +43,21 @@ def _formula(program: Program, pattern: tuple[Shape, ...]) -> Callable[..., Lowe
     if len(problems) != 1 or scratch_bytes:
         return None
     body, kept, reduced, dense, addresses, strides, picks, scratch = problems[0]
-    layout, rest = _expression((kept, reduced, dense)), _expression((strides, picks))
-    problem = f"Problem(body, *{layout}, addresses, *{rest}, scratch)"
-    names = {"body": body, "addresses": addresses, "scratch": scratch}
+    fields = (kept, reduced, dense, "addresses", strides, picks, "scratch")
+    names = {"body": body, "addresses": addresses, "scratch": scratch, "new": tuple.__new__}
+    lowered = Lowered(output_shapes, (Problem._make(("body", *fields)),), 0)
     types = {kind.__name__: kind for kind in (Lowered, Problem, Strides)}
     parameters = ", ".join(f"p{prime}=0" for prime in _PRIMES)
     # The text holds nothing but numbers and the names above.
-    source = f"lambda {parameters}: Lowered({_expression(output_shapes)}, ({problem},), 0)"
-    return eval(source, names | types)
+    return eval(f"lambda {parameters}: {_expression(lowered)}", names | types)
 
 
 def _expression(value: Any) -> str:
+    if isinstance(value, str):
+        return value
     if isinstance(value, tuple):
-        items = "".join(f"{_expression(item)}, " for item in value)
-        return f"Strides({items})" if isinstance(value, Strides) else f"({items})"
+        items = "(" + "".join(f"{_expression(item)}, " for item in value) + ")"
+        return items if type(value) is tuple else f"new({type(value).__name__}, {items})"
     factors = []
     for prime in _PRIMES:
         while value > 1 and value % prime == 0:

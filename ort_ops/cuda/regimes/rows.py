@@ -62,13 +62,15 @@ def _held(work: Work, count: int, most: int, least: int, vector: int) -> _Layout
     """The row stays in registers between its two passes, if they can hold it."""
     # Few items a thread keep more warps in flight; many let a small team hold a long row.
     items = 2 if count <= 256 and vector == work.width else 4 if count <= 1280 else 8
-    if count <= least or (work.is_small and vector == 8 and count <= WARP):
+    if work.traits.score_bytes == 8 and not work.is_small:
+        items = 8 if count > 16 else 4  # Every merge between lanes costs a float64 exponential.
+    elif count <= least or (work.is_small and vector == 8 and count <= WARP):
         items = 1
     elif work.is_small and count <= 2 * LARGE_BLOCK:
         items = min(items, 2 if vector > 1 else 4)
     elif work.is_small:
         items = 4
-    items = min(items, most)
+    items = min(items, most, ceil_pow2(count))
     threads = ceil_div(count, items)
     alone = MAX_BLOCK if work.limits.cluster == 1 else LARGE_BLOCK
     waves = work.rows * count // work.resident
