@@ -7,15 +7,16 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
-from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 import ort_ops
 from ort_ops.conformance.case import NODE_NAME, node_case, oracle
 from ort_ops.ops.dtypes import FLOATS
 from ort_ops.ops.program import INPUT_TYPES, SOFTMAXES
+from ort_ops.providers import CPU
 from ort_ops.runtime import bridge
 from ort_ops.verification.arrays import run
 from ort_ops.verification.difference import Tolerance, compare
+from ort_ops.verification.subject import NoKernelError, Subject
 from ort_ops.verification.tolerances import RTOL
 
 OPS = ("Softmax", "LogSoftmax", "ArgMax", "ReduceSum")
@@ -72,14 +73,17 @@ def run_ours(session, feeds):
 
 
 def assert_agrees_with_stock(case, provider, y):
+    op = case.model.graph.node[0].op_type
+    if op in SOFTMAXES and y.dtype == np.float64:
+        provider = CPU  # On CUDA, stock's is only as accurate as float32.
     try:
-        stock = ort.InferenceSession(case.model.SerializeToString(), providers=[provider])
-    except NoKernel:
-        assert y.dtype != np.float32 or case.feeds["x"].dtype != np.float32
+        stock = Subject(case.model, provider).stock_session()
+    except NoKernelError:
+        assert case.feeds["x"].dtype != np.float32
         return
     # Stock rounds more than we do: LogSoftmax is off by the rounding of 1, and a sum by that of
     # its terms' magnitudes.
-    rtol, op = RTOL.get(y.dtype.name, 0), case.model.graph.node[0].op_type
+    rtol = RTOL.get(y.dtype.name, 0)
     _, tolerance = oracle(case.model, case.feeds)
     atol = rtol if op == "LogSoftmax" else 10 * tolerance.atol
     expected = run(stock, case.feeds)["y"]

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import onnxruntime as ort
-from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernelError
 
 from ort_ops.conformance.case import Case
 from ort_ops.conformance.edge_cases import edge_cases
@@ -11,7 +10,7 @@ from ort_ops.conformance.fused_cases import fused_cases
 from ort_ops.conformance.onnx_cases import onnx_cases
 from ort_ops.providers import CUDA
 from ort_ops.runtime import bridge
-from ort_ops.verification.subject import ExecutionError, Subject, run_side
+from ort_ops.verification.subject import ExecutionError, NoKernelError, Subject, run_side
 
 NO_KERNEL = "no kernel for this type"
 
@@ -40,9 +39,9 @@ def _check(
 ) -> str | None:
     try:
         (actual,) = run_side(start(), case.feeds).values()
+    except NoKernelError:
+        return NO_KERNEL
     except ExecutionError as error:
-        if isinstance(error.__cause__, NoKernelError):
-            return NO_KERNEL
         message = str(error.__cause__ or error)
         if case.judge:
             return message

@@ -49,7 +49,7 @@ def compare_with_stock(
     ours, report = run_side(session, feeds), session.report
     del session
     rewritten = rewrite(subject.model, fuse=subject.fuse, exclude=subject.exclude)
-    tolerances = Tolerances(narrowest_float(rewritten), rtol, atol)
+    tolerances = Tolerances(narrowest_float(rewritten, subject.provider), rtol, atol)
     outputs = []
     for name, value in ours.items():
         array, (largest, wrong, problem) = as_array(value), tolerances.compare(value, stock[name])

@@ -1,6 +1,7 @@
 """A model under test, and its two sessions: with our ops and stock."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -9,6 +10,7 @@ from typing import Any
 
 import onnxruntime as ort
 from onnx import ModelProto, NodeProto, ValueInfoProto, helper
+from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 
 from ort_ops.errors import OrtOpsError
 from ort_ops.graph import load_model, restore
@@ -24,10 +26,16 @@ ModelSource = str | os.PathLike[str] | bytes | ModelProto
 
 OURS, STOCK = "ort-ops", "stock ONNX Runtime"
 _FATAL_ONLY = 4
+# With CUDA, a node that no provider takes trips an assertion before the usual check.
+_UNPLACED_NODE = re.compile(r"Provider type for (.+ node with name '.*') is not set")
 
 
 class ExecutionError(OrtOpsError):
     """ONNX Runtime could not load or run a model."""
+
+
+class NoKernelError(ExecutionError):
+    """No provider has a kernel for one of a model's nodes, with its types."""
 
 
 @contextmanager
@@ -35,7 +43,11 @@ def failing_as(message: str) -> Iterator[None]:
     """ORT's exceptions have no base class of their own."""
     try:
         yield
+    except ort_errors.NotImplemented as error:
+        raise NoKernelError(f"{message}: {error}") from error
     except Exception as error:
+        if unplaced := _UNPLACED_NODE.search(str(error)):
+            raise NoKernelError(f"{message}: it has no kernel for the {unplaced[1]}") from error
         raise ExecutionError(f"{message}: {error}") from error
 
 

@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
-from onnx import GraphProto, ModelProto
+from onnx import GraphProto, ModelProto, TensorProto
 
 from ort_ops.graph.traversal import all_nodes, nested
 from ort_ops.ops.dtypes import FROM_ONNX_CODE
+from ort_ops.ops.program import SOFTMAXES
+from ort_ops.providers import CPU, CUDA
 from ort_ops.verification.arrays import is_float
 from ort_ops.verification.difference import Difference, Tolerance, compare
 
@@ -45,15 +47,19 @@ def underflow_limit(dtype: str) -> float:
     return float(limits.smallest_subnormal if dtype == "float16" else limits.smallest_normal)
 
 
-def narrowest_float(rewritten: ModelProto) -> str:
+def narrowest_float(rewritten: ModelProto, provider: str = CPU) -> str:
     """Of the types that are declared or cast to. The rewrite declares those of our nodes."""
+    nodes = list(chain(all_nodes(rewritten), *(each.node for each in rewritten.functions)))
     codes = {
         attribute.i
-        for node in chain(all_nodes(rewritten), *(each.node for each in rewritten.functions))
+        for node in nodes
         if node.op_type == "Cast"
         for attribute in node.attribute
         if attribute.name == "to"
     }
+    # Stock's float64 softmax on CUDA is only as accurate as float32.
+    if provider == CUDA and any(node.op_type in SOFTMAXES for node in nodes):
+        codes.add(TensorProto.FLOAT)
     for graph in nested(rewritten.graph):
         assert isinstance(graph, GraphProto)
         weights = {tensor.name for tensor in graph.initializer}

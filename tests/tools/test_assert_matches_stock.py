@@ -4,11 +4,11 @@ import onnxruntime as ort
 import pytest
 
 import ort_ops
-from ort_ops.providers import CPU
+from ort_ops.providers import CPU, CUDA
 from ort_ops.runtime import bridge
 from ort_ops.testing import assert_matches_stock
 from ort_ops.verification.comparison import compare_with_stock
-from ort_ops.verification.subject import Subject
+from ort_ops.verification.subject import NoKernelError, Subject, failing_as
 from ort_ops.verification.tolerances import Tolerances, narrowest_float
 from tests.tools.doc_examples import run_example
 from tests.tools.models import INEXACT_FEEDS, classifier, inexact_in_stock, parse, sabotaged
@@ -159,3 +159,27 @@ def test_example_in_the_docs(tmp_path, monkeypatch):
     runs = bridge.statistics()["runs"]
     run_example("testing.md", "def test_model")["test_model"]()
     assert bridge.statistics()["runs"] > runs
+
+
+def test_a_float64_softmax_is_compared_at_the_accuracy_of_stocks(provider):
+    softmax, total = (
+        parse(f"(double[3,4] x) => (double[N,M] y) {{ y = {op}(x) }}")
+        for op in ("Softmax", "ReduceSum")
+    )
+    assert narrowest_float(ort_ops.rewrite(softmax), CPU) == "float64"
+    assert narrowest_float(ort_ops.rewrite(softmax), CUDA) == "float32"
+    assert narrowest_float(ort_ops.rewrite(total), CUDA) == "float64"
+    assert assert_matches_stock(softmax, {"x": X.astype(np.float64)}, provider=provider).replaced
+
+
+def test_a_type_that_only_we_have_a_kernel_for(provider):
+    model = parse("(uint16[2] x) => (int64[1] y) { [pick] y = ArgMax(x) }")
+    with pytest.raises(NoKernelError, match=r"stock ONNX Runtime cannot load .* ArgMax.*'pick'"):
+        assert_matches_stock(model, {"x": np.array([1, 2], np.uint16)}, provider=provider)
+
+
+def test_cudas_wording_for_a_missing_kernel():
+    text = "was false. Provider type for ArgMax node with name 'pick' is not set."
+    expected = "stock: it has no kernel for the ArgMax node with name 'pick'"
+    with pytest.raises(NoKernelError, match=expected), failing_as("stock"):
+        raise RuntimeError(text)
