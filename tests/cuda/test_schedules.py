@@ -23,7 +23,7 @@ DEVICES = {
     "sm_89": Limits(89, 58, 1536, 1, 99 << 10),
     "sm_90": Limits(90, 132, 2048, 16, 227 << 10),
     "sm_90 in part": Limits(90, 14, 2048, 7, 227 << 10),
-    "sm_120": Limits(120, 170, 1536, 8, 99 << 10),
+    "sm_120": Limits(120, 170, 1536, 16, 99 << 10),
 }
 each_device = pytest.mark.parametrize("limits", DEVICES.values(), ids=DEVICES)
 
@@ -41,6 +41,10 @@ def many_cases():
     huge = [(1, 2**33), (2**33, 1), (2**32, 3), (1, 2**32, 2), (1, 3, 2**32), (2**17, 2**17, 1)]
     for shape in huge:
         yield from (single(op, "float16", shape, 1) for op in ("Softmax", "ArgMax", "ReduceSum"))
+    for inner in range(2, 300, 5):
+        for shape in ((5, 700, inner), (150, 90, inner), (20, 3000, inner)):
+            yield fused(shape, 1, "float16")["confidence"]
+            yield single("Softmax", "float16", shape, 1)
     for entry in cases.sweep(0, 3000, 1 << 36):
         yield single(entry.op, entry.dtype, entry.shape, *entry.axes)
         if entry.dtype in FLOATS and len(entry.axes) == 1:

@@ -2,13 +2,20 @@
 
 from math import gcd
 
-from ort_ops.cuda.regimes.work import LARGE_BLOCK, MAX_BLOCK, Work, ceil_div, ceil_pow2, floor_pow2
-from ort_ops.cuda.schedule import LINE_BYTES, Schedule, Spread
+from ort_ops.cuda.regimes.work import (
+    LARGE_BLOCK,
+    MAX_BLOCK,
+    WORKSPACE_BYTES,
+    Work,
+    ceil_div,
+    ceil_pow2,
+    floor_pow2,
+)
+from ort_ops.cuda.schedule import LINE_BYTES, WARP, Schedule, Spread
 
 _BLOCK = 256
 # Of a thread's states, so that a block's fit the shared memory that every device has.
 _STATES_BYTES = 64
-_WORKSPACE_BYTES = 40 << 10
 
 
 def schedule(work: Work) -> Schedule:
@@ -37,7 +44,7 @@ def _held(work: Work, vector: int) -> Schedule | None:
     most = work.most_items(vector, across=True)
     if work.is_small and length <= 256:
         most = min(most, 4)
-    elif vector > 1 or length > 16:
+    elif vector > 1:
         most = min(most, 8 if length > 16 else 4)
     threads = ceil_div(length, most)
     line = LINE_BYTES // (vector * work.itemsize)
@@ -46,7 +53,7 @@ def _held(work: Work, vector: int) -> Schedule | None:
     largest = _largest_block(work, vector, LARGE_BLOCK)
     if threads * teams > largest >= threads * narrowest and teams > narrowest:
         teams = _teams(work, vector, narrowest)
-    parts, spread = work.hold(threads * teams, largest)
+    parts, spread = work.hold(threads * teams, largest, teams * vector)
     lanes = ceil_div(ceil_div(length, parts), most)
     if lanes * teams > largest or (vector == 1 and parts > 4):
         return None
@@ -55,41 +62,46 @@ def _held(work: Work, vector: int) -> Schedule | None:
 
 
 def _streamed(work: Work, vector: int) -> Schedule:
-    length, columns = work.length, work.rows // vector
-    most = work.most_items(vector, across=True)
-    most = min(most, 8 if vector * work.itemsize < 8 else 4)
-    items = min(most, ceil_pow2(length))
-    chunks = ceil_div(length, items) if work.traits.rounds else 1
-    # One wave of threads that all fit at once, or so many waves that the last matters little.
-    if columns <= work.resident // 2:
-        # Narrow loads take few registers, and need more threads to keep as much in flight.
-        wave = work.resident * (2 if vector * work.itemsize < 8 else 1)
-        lanes = min(ceil_pow2(chunks), wave * 5 // 4 // columns)
-    else:
-        lanes = min(ceil_div(chunks, 8), ceil_div(6 * work.resident, columns))
-    lanes = floor_pow2(max(lanes, chunks // 16 if columns > work.resident // 2 else 1))
-    line = max(1, min(32, LINE_BYTES // (vector * work.itemsize)))
-    teams = _teams(work, vector, max(_BLOCK // lanes, 2 * line))
-    largest = _largest_block(work, vector, MAX_BLOCK)
-    processors = work.limits.processors
+    columns = work.rows // vector
+    is_light = vector * work.state_bytes <= 16 and columns <= 64 and not work.is_small
+    most = 8 if vector * work.itemsize < 8 or is_light else 4
+    items = min(most, work.most_items(vector, across=True), ceil_pow2(work.length))
+    chunks = ceil_div(work.length, items) if work.traits.rounds else 1
+    lanes = _lanes_to_fill(work, vector, chunks)
+
+    line = max(1, min(WARP, LINE_BYTES // (vector * work.itemsize)))
+    teams = _teams(work, vector, max(_BLOCK // lanes, line if lanes == WARP else 2 * line))
     # Narrower blocks reach every processor without a second launch.
-    if columns < 0.85 * processors * teams and columns >= 0.65 * processors * line:
+    if columns < 0.85 * work.limits.processors * teams and work.fills_device(columns // line):
         teams = _teams(work, vector, line)
     if work.is_small and lanes * teams > LARGE_BLOCK:
         teams = _teams(work, vector, max(1, line // 2))
-    blocks = ceil_div(columns, teams)
-    if blocks < 0.65 * processors and chunks * teams > 2 * largest:
-        lanes = min(lanes, min(largest, LARGE_BLOCK) // teams)
+
+    blocks, largest = ceil_div(columns, teams), _largest_block(work, vector, MAX_BLOCK)
+    if not work.fills_device(blocks) and chunks * teams > 2 * largest:
+        largest = min(largest, LARGE_BLOCK)
     else:
-        lanes = min(lanes, largest // teams)
-        blocks = max(blocks, processors)
-    lanes = max(1, lanes, min(chunks, _BLOCK // 2 // teams), min(chunks // 32, largest // teams))
-    parts, spread = work.split(blocks, ceil_div(chunks, lanes))
+        blocks = max(blocks, work.limits.processors)  # Splitting would not pay.
+    # However many rows there are, a block is not tiny and a thread's walk is not endless.
+    least = max(1, min(chunks, _BLOCK // 2 // teams), chunks // 32)
+    lanes = max(1, min(max(lanes, least), largest // teams))
+    parts, spread = work.split(blocks, ceil_div(chunks, lanes), teams * vector)
     return _schedule(vector, items, lanes, teams, parts, spread)
 
 
+def _lanes_to_fill(work: Work, vector: int, chunks: int) -> int:
+    """For one wave of threads that all fit at once, or so many that the last matters little."""
+    columns = work.rows // vector
+    if columns > work.resident // 2:
+        lanes = min(ceil_div(chunks, 8), ceil_div(6 * work.resident, columns))
+        return floor_pow2(max(lanes, chunks // 16))
+    # Narrow loads take few registers, and need more threads to keep as much in flight.
+    wave = work.resident * (2 if vector * work.itemsize < 8 else 1)
+    return floor_pow2(min(ceil_pow2(chunks), wave * 3 // 2 // columns))
+
+
 def _largest_block(work: Work, vector: int, limit: int) -> int:
-    fitting = floor_pow2(_WORKSPACE_BYTES // (vector * work.state_bytes))
+    fitting = floor_pow2(WORKSPACE_BYTES // (vector * work.state_bytes))
     return min(limit, fitting, LARGE_BLOCK if vector > 4 else MAX_BLOCK)
 
 

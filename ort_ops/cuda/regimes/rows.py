@@ -7,7 +7,7 @@ from ort_ops.cuda.schedule import VECTORS_PER_LINE, WARP, Schedule, Spread
 
 _SMALL_BLOCK = 128
 # Scattered axes that end in a run shorter than this are better read across the rows.
-_SHORTEST_RUN_BYTES = 32
+_SHORTEST_RUN = 6
 # A thread reads a row this short by itself: the cache serves what its neighbours leave.
 _SOLO_BYTES = 48
 # In vectors: a shorter row is mostly ends.
@@ -19,7 +19,7 @@ _Layout = tuple[int, int, int, Spread]
 
 def suits(work: Work) -> bool:
     reduced = work.problem.reduced
-    long_run = len(reduced) == 1 or reduced[-1] * work.itemsize >= _SHORTEST_RUN_BYTES
+    long_run = len(reduced) == 1 or reduced[-1] >= _SHORTEST_RUN
     return work.rows == 1 or (work.inner == 1 and long_run)
 
 
@@ -61,7 +61,8 @@ def _whole_warps(lanes: int) -> int:
 def _held(work: Work, count: int, most: int, least: int, vector: int) -> _Layout | None:
     """The row stays in registers between its two passes, if they can hold it."""
     # Few items a thread keep more warps in flight; many let a small team hold a long row.
-    items = 2 if count <= 256 and vector == work.width else 4 if count <= 1280 else 8
+    few = 64 if work.length % vector else 256  # Peeled ends take the registers that two would save.
+    items = 2 if count <= few and vector == work.width else 4 if count <= 1280 else 8
     if work.traits.score_bytes == 8 and not work.is_small:
         items = 8 if count > 16 else 4  # Every merge between lanes costs a float64 exponential.
     elif count <= least or (work.is_small and vector == 8 and count <= WARP):
@@ -76,7 +77,7 @@ def _held(work: Work, count: int, most: int, least: int, vector: int) -> _Layout
     waves = work.rows * count // work.resident
     if threads <= alone and (waves >= 4 or count <= 2048 or work.limits.cluster == 1):
         return items, _whole_warps(max(least, threads)), 1, "BLOCK"
-    items = min(most, 2 if waves < 2 else 4 if waves < 10 else 8)
+    items = min(most, 2 if waves < 2 else 4 if waves < 8 else 8)
     parts, spread = work.hold(
         ceil_div(count, items), LARGE_BLOCK if waves >= 10 else 2 * _SMALL_BLOCK
     )
@@ -89,17 +90,19 @@ def _held(work: Work, count: int, most: int, least: int, vector: int) -> _Layout
 
 
 def _streamed(work: Work, count: int, most: int, least: int) -> _Layout:
-    if work.traits.score_bytes:
-        most = min(most, 4)  # A softmax needs registers of its own for each chunk.
+    if work.traits.score_bytes or (
+        len(work.problem.reduced) > 1 and count * work.width > work.length
+    ):
+        most = min(most, 4)  # A softmax needs registers of its own, and so do scattered addresses.
     # As few items as let all the threads run at once.
     items = max(2, ceil_pow2(ceil_div(work.rows * count, work.resident)))
     if count <= 4 * WARP:
-        items = min(4, max(items, ceil_pow2(ceil_div(count, WARP))))
+        items = min(4 if count > 8 else 2, max(items, ceil_pow2(ceil_div(count, WARP))))
     elif count > 2 * LARGE_BLOCK and work.is_small:
         items = max(items, 4)
     items = min(items, most, ceil_pow2(count))
     processors = work.limits.processors
-    block = MAX_BLOCK if 0.65 * processors <= work.rows <= processors else LARGE_BLOCK
+    block = MAX_BLOCK if work.fills_device(work.rows) and work.rows <= processors else LARGE_BLOCK
     if work.rows >= 3 * processors and not work.holds:
         block = LARGE_BLOCK // 2
     lanes = max(least, min(block, ceil_pow2(ceil_div(count, items))))

@@ -33,7 +33,9 @@ def schedule(work: Work) -> Schedule:
     most = work.most_items(1)
     slab_bytes = length * inner * work.dense_bytes
     slabs = max(1, _TILE_BYTES * (1 + work.holds) // slab_bytes)
-    lanes = ceil_pow2(ceil_div(length, most if work.holds else 64 // min(work.itemsize, 2)))
+    lanes = ceil_pow2(
+        ceil_div(length, most if work.holds and work.itemsize < 8 else 64 // min(work.itemsize, 2))
+    )
     lanes = min(
         _BLOCK, max(lanes, min(floor_pow2(_BLOCK // (slabs * inner)), floor_pow2(length // 8)))
     )

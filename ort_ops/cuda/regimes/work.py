@@ -10,8 +10,10 @@ from ort_ops.ops.problem import Problem
 MAX_BLOCK = 1024
 # Two of these fit a processor whatever their registers, and one hides the other's merging.
 LARGE_BLOCK = 512
+# For a block's merging, and again for its mailboxes: every device has room for that.
+WORKSPACE_BYTES = 40 << 10
 # Of a thread's 64 registers, what may hold loaded data.
-_DATA_BYTES = 144
+_DATA_BYTES = 160
 # Bounds the chain of roundings in a thread's sum, and so the error however long the row.
 _MAX_CHUNKS = 64
 _MAX_GRID_HEIGHT = 65535
@@ -76,38 +78,43 @@ class Work:
             most, floor_pow2(_DATA_BYTES // max(4, loaded, vector * self.traits.score_bytes))
         )
 
-    def split(self, blocks: int, chunks: int) -> tuple[int, Spread]:
-        """Parts for rows that are streamed, if one large block would take `chunks` turns at each
-        of its rows and `blocks` of them would cover all the rows."""
-        processors, cluster = self.limits.processors, self.limits.cluster
+    def fills_device(self, blocks: int) -> bool:
+        """So many large blocks draw all the bandwidth, though some processors stay idle."""
+        return blocks >= 0.65 * self.limits.processors
+
+    def split(self, blocks: int, chunks: int, block_rows: int = 1) -> tuple[int, Spread]:
+        """Parts for rows that are streamed. Unsplit, `blocks` blocks of `block_rows` rows each
+        would cover the problem, and each thread would take `chunks` turns."""
+        processors, cluster = self.limits.processors, self._cluster_limit(block_rows)
+        if self.holds and 8 <= cluster < chunks <= 16 * cluster and blocks * cluster > processors:
+            # A cluster keeps few rows in flight, so that the cache has them for the second pass.
+            return cluster, "CLUSTER"
         parts = 1
-        if blocks < 0.65 * processors and chunks > 2:
+        if chunks > 2 and not self.fills_device(blocks):
             parts = min(chunks, 2 * processors // blocks)
         needed = ceil_div(chunks, _MAX_CHUNKS)
-        if (
-            self.holds
-            and cluster >= 8
-            and cluster < chunks <= 8 * cluster
-            and blocks * cluster > processors
-        ):
-            # A cluster keeps few rows in flight, so that the cache has them for the second pass.
-            return floor_pow2(cluster), "CLUSTER"
         if needed > parts:
             # Several full waves, so that the last, which leaves processors idle, matters little.
             parts = max(needed, min(chunks // 4, 16 * processors // blocks))
-        input_bytes = self.rows * self.length * min(self.traits.itemsizes[0], self.itemsize)
-        part_bytes = self.rows * self.state_bytes * self.traits.rounds
-        if parts > 1:
-            parts = max(needed, min(parts, max(_SCRATCH_BYTES, input_bytes // 100) // part_bytes))
-            parts = min(parts, _MAX_GRID_HEIGHT)
-        if parts <= 1:
+        if parts == 1:
             return 1, "BLOCK"
-        clustered = floor_pow2(min(cluster, ceil_pow2(parts)))
+        input_bytes = self.rows * self.length * min(self.traits.itemsizes[0], self.itemsize)
+        clustered = min(cluster, ceil_pow2(parts))
         if input_bytes <= _CLUSTERED_BYTES and clustered > 1 and chunks <= 2 * clustered:
             return clustered, "CLUSTER"
-        return parts, "GRID"
+        part_bytes = self.rows * self.state_bytes * self.traits.rounds
+        affordable = max(_SCRATCH_BYTES, input_bytes // 100) // part_bytes
+        parts = min(max(needed, min(parts, affordable)), _MAX_GRID_HEIGHT)
+        return parts, "GRID" if parts > 1 else "BLOCK"
 
-    def hold(self, threads: int, block: int) -> tuple[int, Spread]:
+    def hold(self, threads: int, block: int, block_rows: int = 1) -> tuple[int, Spread]:
         """Parts for rows that `threads` threads hold in registers, in blocks of about `block`."""
-        parts = floor_pow2(min(self.limits.cluster, ceil_pow2(ceil_div(threads, block))))
+        parts = ceil_pow2(ceil_div(threads, block))
+        if parts > 1:
+            parts = min(parts, self._cluster_limit(block_rows))
         return parts, "CLUSTER" if parts > 1 else "BLOCK"
+
+    def _cluster_limit(self, block_rows: int) -> int:
+        """Each block has a mailbox for each of its rows, from every block, in every round."""
+        mailbox_bytes = max(1, self.traits.rounds) * block_rows * self.state_bytes
+        return floor_pow2(min(self.limits.cluster, WORKSPACE_BYTES // mailbox_bytes))
