@@ -22,8 +22,13 @@ def is_smaller(shape: StaticShape | None, other: StaticShape | None) -> bool:
 
 
 def may_be_equal(shape: StaticShape | None, other: StaticShape | None) -> bool:
-    if is_smaller(shape, other) or is_smaller(other, shape):
-        return False
+    return are_compatible(shape, other) and not (
+        is_smaller(shape, other) or is_smaller(other, shape)
+    )
+
+
+def are_compatible(shape: StaticShape | None, other: StaticShape | None) -> bool:
+    """Whether nothing that is known of one contradicts the other."""
     if shape is None or other is None:
         return True
     return len(shape) == len(other) and all(

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from itertools import count
 from typing import NamedTuple
 
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TypeProto, ValueInfoProto
 
 from ort_ops.graph import functions
+from ort_ops.graph.broadcasting import are_compatible
 from ort_ops.graph.inference import OVERRIDABLE_SINCE_IR, declared_symbols, described_values
-from ort_ops.graph.scope import Scope
+from ort_ops.graph.scope import Scope, StaticShape, static_shape
 from ort_ops.graph.traversal import (
     Container,
     append_copies,
@@ -32,8 +33,8 @@ class Edit(NamedTuple):
 class Editor:
     """Call `apply` for each scope of a root, then `finish_root`; after all roots, `finish`."""
 
-    def __init__(self, model: ModelProto) -> None:
-        self._model = model
+    def __init__(self, model: ModelProto, sharpen: bool) -> None:
+        self._model, self._sharpen = model, sharpen
         self._keys = set(functions.our_functions(model.functions))
         taken = {overload for _, overload in self._keys}
         self._overloads = (name for name in map(str, count()) if name not in taken)
@@ -46,11 +47,15 @@ class Editor:
         if not edits:
             return
         self._root_changed = True
+        names = {node.name for node in scope.nodes}
         for call, positions, _ in edits:
             if scope.in_function:
                 self._define_shared(call.op_type, scope.opset)
                 continue
             members = [scope.nodes[position] for position in positions]
+            # ORT refuses equal names, and an unnamed node's label may be another node's name.
+            if call.name in names and all(node.name != call.name for node in members):
+                call.ClearField("name")
             call.overload = next(self._overloads)
             self._defined.append(functions.define(call, members, scope))
             self._inlined.update(functions.inlined_constants(call, members))
@@ -95,19 +100,33 @@ class Editor:
 
     def _describe(self, scope: Scope, names: list[str]) -> None:
         """Declares our nodes' outputs: ORT cannot infer them, and its own fusions need shapes."""
-        declared = {value.name: value for value in described_values(scope.container)}
-        for name in names:
-            known, value = scope.type(name), declared.get(name)
-            if known is None or (value is not None and value.type.tensor_type.elem_type):
+        declared: dict[str, list[ValueInfoProto]] = {name: [] for name in names}
+        for value in described_values(scope.container):
+            declared.get(value.name, []).append(value)
+        for name, values in declared.items():
+            if (known := scope.type(name)) is None:
                 continue
-            if value is None:
-                value = scope.container.value_info.add(name=name)
-                value.metadata_props.add(key=functions.ADDED, value="1")
-            value.type.CopyFrom(known)
-            # ORT shares buffers between equal symbols, so it must see only the model's own.
-            for size in value.type.tensor_type.shape.dim:
-                if size.HasField("dim_param") and size.dim_param not in self._symbols:
-                    size.ClearField("dim_param")
+            if not values:
+                values.append(scope.container.value_info.add(name=name))
+                values[0].metadata_props.add(key=functions.ADDED, value="1")
+            for value in values:
+                if self._should_replace(value.type, scope.shape(name)):
+                    self._declare(value, known)
+
+    def _should_replace(self, declared: TypeProto, inferred: StaticShape | None) -> bool:
+        if not declared.tensor_type.elem_type:
+            return True
+        if inferred is None:
+            return False
+        # ORT checks a stock node's declared shape, but would fold a stale one of ours as it is.
+        return self._sharpen or not are_compatible(static_shape(declared), inferred)
+
+    def _declare(self, value: ValueInfoProto, known: TypeProto) -> None:
+        value.type.CopyFrom(known)
+        # ORT shares buffers between equal symbols, so it must see only the model's own.
+        for size in value.type.tensor_type.shape.dim:
+            if size.HasField("dim_param") and size.dim_param not in self._symbols:
+                size.ClearField("dim_param")
 
 
 def _import_domain(importer: ModelProto | FunctionProto) -> None:

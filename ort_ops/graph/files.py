@@ -102,8 +102,14 @@ def tensors(model: ModelProto) -> Iterator[TensorProto]:
         for container in nested(root):
             if isinstance(container, GraphProto):
                 yield from container.initializer
+                for sparse in container.sparse_initializer:
+                    yield from (sparse.values, sparse.indices)
             for node in container.node:
-                yield from (entry.t for entry in node.attribute if entry.HasField("t"))
+                for entry in node.attribute:
+                    if entry.HasField("t"):
+                        yield entry.t
+                    elif entry.HasField("sparse_tensor"):
+                        yield from (entry.sparse_tensor.values, entry.sparse_tensor.indices)
 
 
 @contextmanager

@@ -41,6 +41,9 @@ def define(call: NodeProto, members: Sequence[NodeProto], scope: Scope) -> Funct
         assert source is not None
         function.node.append(source)
     function.node.extend(members)
+    for node in function.node:
+        if node.domain:  # In a function, ORT does not know the alias "ai.onnx".
+            node.domain = ""
     return function
 
 

@@ -1,14 +1,26 @@
 """The types and shapes of a model's values, worked out without its weights."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from math import prod
 
-from onnx import GraphProto, ModelProto, ValueInfoProto, checker, helper, shape_inference
+from onnx import (
+    GraphProto,
+    ModelProto,
+    TensorShapeProto,
+    ValueInfoProto,
+    checker,
+    helper,
+    shape_inference,
+)
 
 from ort_ops.graph.files import LARGE_TENSOR_BYTES, is_external
-from ort_ops.graph.traversal import Container, input_names, nested
+from ort_ops.graph.traversal import Container, graphs, input_names, nested
 
 # Below this IR version an initializer is a constant even when it is listed as an input.
 OVERRIDABLE_SINCE_IR = 4
+
+_INFERENCE_ERRORS = (shape_inference.InferenceError, checker.ValidationError, ValueError)
 
 
 def infer_types(model: ModelProto) -> GraphProto:
@@ -32,21 +44,37 @@ def infer_types(model: ModelProto) -> GraphProto:
             graph.input.append(
                 helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
             )
-    try:
+    graph.input.extend(  # ORT makes them dense.
+        helper.make_tensor_value_info(sparse.values.name, sparse.values.data_type, sparse.dims)
+        for sparse in source.sparse_initializer
+        if sparse.values.name not in inputs
+    )
+    # Some exporters write -1 for a dynamic size. ORT knows that, but ONNX would compute with it.
+    for size in _declared_sizes(graph):
+        if size.dim_value < 0:
+            size.ClearField("dim_value")
+    with suppress(*_INFERENCE_ERRORS):
+        return shape_inference.infer_shapes(light, strict_mode=True).graph
+    # Declared shapes go stale when someone edits a model's inputs, and ORT puts up with that.
+    for inner in graphs(graph):
+        for value in (*inner.value_info, *inner.output):
+            if value.type.HasField("tensor_type"):
+                value.type.tensor_type.ClearField("shape")
+    with suppress(*_INFERENCE_ERRORS):
         return shape_inference.infer_shapes(light).graph
-    except (shape_inference.InferenceError, checker.ValidationError, ValueError):
-        # Whether the model is valid is for ORT to say. Declared types are enough to go on with.
-        return graph
+    # Whether the model is valid is for ORT to say. Declared types are enough to go on with.
+    return graph
 
 
 def declared_symbols(graph: GraphProto) -> set[str]:
     """The model's own names for dimensions, as opposed to those that inference makes up."""
-    return {
-        dimension.dim_param
-        for inner in nested(graph)
-        for value in described_values(inner)
-        for dimension in value.type.tensor_type.shape.dim
-    }
+    return {size.dim_param for size in _declared_sizes(graph)}
+
+
+def _declared_sizes(graph: GraphProto) -> Iterator[TensorShapeProto.Dimension]:
+    for inner in nested(graph):
+        for value in described_values(inner):
+            yield from value.type.tensor_type.shape.dim
 
 
 def described_values(container: Container) -> list[ValueInfoProto]:

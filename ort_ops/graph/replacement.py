@@ -4,7 +4,7 @@ from onnx import NodeProto, TensorProto, helper
 
 from ort_ops.graph.scope import Scope
 from ort_ops.graph.stock_fusions import becomes_attention
-from ort_ops.graph.translation import SINGLE_AXIS_SOFTMAX_OPSET, constant_axes
+from ort_ops.graph.translation import SINGLE_AXIS_SOFTMAX_OPSET, constant_axes, has_plain_flags
 from ort_ops.graph.traversal import copy_message, label, stock_op
 from ort_ops.ops.dtypes import FROM_ONNX_CODE
 from ort_ops.ops.program import DOMAIN, INPUT_TYPES, MAX_RANK, SOFTMAXES
@@ -22,6 +22,10 @@ def reason_to_leave(node: NodeProto, scope: Scope) -> str | None:
     op = node.op_type
     if not _is_well_formed(node):
         return "it is malformed"
+    if scope.opset < 1:
+        return "the model names no opset for it"
+    if scope.in_sequence_map:
+        return "it lies in a SequenceMap, where ONNX Runtime cannot call a function"
     data, result = node.input[0], node.output[0]
     if scope.is_constant(result):
         return "it is constant, and ONNX Runtime folds it"
@@ -71,6 +75,7 @@ def _is_well_formed(node: NodeProto) -> bool:
         and len(node.output) == 1
         and bool(node.input[0] and node.output[0])
         and {entry.name for entry in node.attribute} <= REPLACED[node.op_type]
+        and has_plain_flags(node)
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from onnx import FunctionProto, ModelProto, NodeProto, OperatorSetIdProto, defs
+from onnx import FunctionProto, ModelProto, NodeProto, defs
 
 from ort_ops.errors import OrtOpsError
 from ort_ops.graph import functions
@@ -32,6 +32,8 @@ class Settings(NamedTuple):
     exclude: frozenset[str] = frozenset()
     obstacle: str | None = None
     """A reason to leave every node stock."""
+    sharpen: bool = False
+    """Whether to add inferred sizes to the declared shapes of our outputs, as ORT would."""
 
     @classmethod
     def of(cls, fuse: bool, exclude: Iterable[str]) -> "Settings":
@@ -79,18 +81,19 @@ class _Rewriter:
         self.model, self.settings = model, settings
         self.reports: list[NodeReport] = []
         self.existing = functions.our_functions(model.functions)
-        self.editor = Editor(model)
+        self.editor = Editor(model, settings.sharpen)
 
     def run(self) -> tuple[NodeReport, ...]:
         model = self.model
         overridable = model.ir_version >= OVERRIDABLE_SINCE_IR
+        # ORT inlines a function's nodes at the model's opset, whichever the function imports.
+        opset = _opset(model)
         for root in roots(model):
             if isinstance(root, FunctionProto):
-                scope = Scope(root, root, _opset(root.opset_import), overridable)
-                self._visit(scope, root, f"function {root.name}")
+                self._visit(Scope(root, root, opset, overridable), root, f"function {root.name}")
             else:
                 typed = infer_types(model)
-                self._visit(Scope(root, typed, _opset(model.opset_import), overridable), typed, "")
+                self._visit(Scope(root, typed, opset, overridable), typed, "")
             self.editor.finish_root(root)
         self.editor.finish()
         return tuple(self.reports)
@@ -103,7 +106,7 @@ class _Rewriter:
             for number, (name, graph) in enumerate(subgraphs(node)):
                 _, inner = subgraphs(typed.node[position])[number]
                 path = " > ".join(filter(None, (location, f"{label(node)}.{name}")))
-                self._visit(scope.child(graph, inner), inner, path)
+                self._visit(scope.child(graph, inner, node), inner, path)
             if node.domain == DOMAIN:
                 self.reports.append(self._report_existing(node, location))
             if stock_op(node) not in REPLACED or fuser.is_taken(position):
@@ -164,5 +167,7 @@ def _report(call: NodeProto, members: list[NodeProto], reason: str, location: st
     return NodeReport(label(call), ops, "fused", reason, tuple(map(label, members)), location)
 
 
-def _opset(imports: Iterable[OperatorSetIdProto]) -> int:
+def _opset(model: ModelProto) -> int:
+    """0 if it names none. Of several, ORT takes the last."""
+    imports = reversed(model.opset_import)
     return next((entry.version for entry in imports if entry.domain in STANDARD_DOMAINS), 0)

@@ -50,6 +50,7 @@ class Scope:
         opset: int,
         overridable: bool,
         parent: "Scope | None" = None,
+        in_sequence_map: bool = False,
     ) -> None:
         """`typed` is the container's twin after shape inference.
 
@@ -57,6 +58,7 @@ class Scope:
         """
         self.container, self.opset = container, opset
         self._overridable, self._parent = overridable, parent
+        self.in_sequence_map = in_sequence_map
         self.in_function: bool = (
             parent.in_function if parent else isinstance(container, FunctionProto)
         )
@@ -86,8 +88,9 @@ class Scope:
             if value.type.tensor_type.elem_type
         }
 
-    def child(self, graph: GraphProto, typed: GraphProto) -> "Scope":
-        return Scope(graph, typed, self.opset, self._overridable, self)
+    def child(self, graph: GraphProto, typed: GraphProto, holder: NodeProto) -> "Scope":
+        mapped = self.in_sequence_map or stock_op(holder) == "SequenceMap"
+        return Scope(graph, typed, self.opset, self._overridable, self, mapped)
 
     @cached_property
     def is_sorted(self) -> bool:
@@ -118,7 +121,7 @@ class Scope:
 
     def shape(self, name: str) -> StaticShape | None:
         if name not in self._shapes:
-            self._shapes[name] = _static_shape(self.type(name))
+            self._shapes[name] = static_shape(self.type(name))
         return self._shapes[name]
 
     def definition(self, name: str) -> TensorProto | NodeProto | None:
@@ -185,8 +188,11 @@ class Scope:
         return self if local or self._parent is None else self._parent._owner(name)
 
 
-def _static_shape(known: TypeProto | None) -> StaticShape | None:
+def static_shape(known: TypeProto | None) -> StaticShape | None:
     if known is None or not known.tensor_type.HasField("shape"):
         return None
     sizes = known.tensor_type.shape.dim
-    return tuple(size.dim_value if size.HasField("dim_value") else None for size in sizes)
+    return tuple(
+        size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else None
+        for size in sizes
+    )

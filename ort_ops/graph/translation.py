@@ -16,6 +16,8 @@ from ort_ops.ops.program import SOFTMAXES, Step, result_type
 # Below this opset a softmax flattens its input, and its default axis is 1.
 SINGLE_AXIS_SOFTMAX_OPSET = 13
 
+_FLAGS = {"keepdims", "select_last_index", "noop_with_empty_axes"}
+
 
 class Expression(NamedTuple):
     step: Step
@@ -57,6 +59,11 @@ def constant_axes(node: NodeProto, scope: Scope) -> tuple[int, ...] | None:
     return next((tuple(entry.ints) for entry in node.attribute if entry.name == "axes"), ())
 
 
+def has_plain_flags(node: NodeProto) -> bool:
+    """Whether they are 0 or 1. ORT reads any other value as true for some, and false for others."""
+    return all(entry.i in (0, 1) for entry in node.attribute if entry.name in _FLAGS)
+
+
 def _expression(op: str, node: NodeProto, scope: Scope) -> Expression:
     inputs = tuple(node.input)
     if op in ("Clip", "Pow"):
@@ -85,7 +92,7 @@ def _single_input_step(op: str, node: NodeProto, scope: Scope) -> Step:
             keepdims=bool(_integer(node, "keepdims", 1)),
             select_last_index=bool(_integer(node, "select_last_index", 0)),
         )
-    if op not in ("ReduceSum", "ReduceMax", "Unsqueeze"):
+    if op not in ("ReduceSum", "ReduceMax", "Unsqueeze") or not has_plain_flags(node):
         raise _Unsupported
     axes = constant_axes(node, scope)
     if axes is None or (not axes and _integer(node, "noop_with_empty_axes", 0)):
