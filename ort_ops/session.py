@@ -12,10 +12,9 @@ from ort_ops.graph.files import ModelFile, external_data_folder, open_model
 from ort_ops.graph.rewriter import Settings, rewrite_in_place
 from ort_ops.graph.traversal import third_party_domains
 from ort_ops.providers import CPU, CUDA, Choice, CudaUnavailableError, Providers, choose_providers
-from ort_ops.session_options import copy_options, register_libraries
+from ort_ops.session_options import copy_options, register_libraries, set_default_data_folder
 from ort_ops.shutdown import finish_runs_at_exit
 
-_EXTERNAL_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 _KEEP_BUFFERS = "session.use_external_initializer_file_buffers_directly"
 
 
@@ -43,10 +42,18 @@ class InferenceSession(onnxruntime.InferenceSession):
         exclude: Iterable[str] = (),
         **kwargs: Any,
     ) -> None:
-        self._settings = Settings.of(fuse, exclude)
+        if not isinstance(sess_options, onnxruntime.SessionOptions | None):
+            raise TypeError(f"sess_options must be SessionOptions, not {type(sess_options)}")
+        self._settings = Settings.of(fuse, exclude)._replace(sharpen=True)
         # ORT sets this only once our part of the loading is done, but reads it if that fails.
         self._fallback_providers = [CPU]
         super().__init__(path_or_bytes, sess_options, providers, provider_options, **kwargs)
+
+    def get_session_options(self) -> onnxruntime.SessionOptions:
+        """Without what we added for this model's weights, so that they suit any other model."""
+        if self._read_config_from_model:
+            return super().get_session_options()
+        return copy_options(self._sess_options_initial)
 
     def set_providers(
         self,
@@ -102,7 +109,8 @@ class InferenceSession(onnxruntime.InferenceSession):
 
     def _substitute(self, file: ModelFile, choice: Choice) -> tuple[NodeReport, ...]:
         """Points the base class at the rewritten model, and at options that can run it."""
-        nodes = rewrite_in_place(file.model, self._settings._replace(obstacle=choice.obstacle))
+        obstacle = choice.obstacle or self._obstacle_in_options()
+        nodes = rewrite_in_place(file.model, self._settings._replace(obstacle=obstacle))
         uses_ours = any(node.action != "left" for node in nodes)
         domains = third_party_domains(file.model)
         if not choice.providers or not (uses_ours or domains):
@@ -118,9 +126,17 @@ class InferenceSession(onnxruntime.InferenceSession):
             options.add_session_config_entry(_KEEP_BUFFERS, "0")
         elif self._model_path:
             folder = external_data_folder(file.model, self._model_path)
-            options.add_session_config_entry(_EXTERNAL_DATA_FOLDER, folder)
+            set_default_data_folder(options, folder)
         self._model_path, self._model_bytes = None, file.model.SerializeToString()
         return nodes
+
+    def _obstacle_in_options(self) -> str | None:
+        if self._read_config_from_model:
+            return "session options that are read from the model would replace ours"
+        if self._sess_options_initial and self._sess_options_initial.optimized_model_filepath:
+            # ORT would save our nodes without their functions.
+            return "optimized_model_filepath is set, and that file must run without our library"
+        return None
 
 
 finish_runs_at_exit(InferenceSession)

@@ -12,6 +12,7 @@ from onnxruntime.capi import _pybind_state
 from ort_ops.runtime.library import get_library_path
 
 _EXTENSIONS_DOMAINS = frozenset({"ai.onnx.contrib", "com.microsoft.extensions"})
+_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 def copy_options(options: onnxruntime.SessionOptions | None) -> onnxruntime.SessionOptions:
@@ -32,6 +33,14 @@ def copy_options(options: onnxruntime.SessionOptions | None) -> onnxruntime.Sess
     if options.enable_profiling:
         Path(carrier.end_profiling()).unlink(missing_ok=True)
     return carrier.session_options
+
+
+def set_default_data_folder(options: onnxruntime.SessionOptions, folder: str) -> None:
+    """Says where the external data of a model in memory is, unless the user already has."""
+    try:
+        options.get_session_config_entry(_DATA_FOLDER)
+    except RuntimeError:
+        options.add_session_config_entry(_DATA_FOLDER, folder)
 
 
 def register_libraries(options: onnxruntime.SessionOptions, domains: Collection[str]) -> None:

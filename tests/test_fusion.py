@@ -238,11 +238,12 @@ def test_a_chain_stops_at_the_limit_on_inputs():
     assert len(checked_rewrite(model).graph.node[-1].input) == MAX_INPUTS
 
 
-def optimized_ops(session_class, model, path):
+def optimized_ops(model, path):
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     options.optimized_model_filepath = str(path)
-    session_class(model.SerializeToString(), options, providers=[CPU])
+    options.register_custom_ops_library(ort_ops.get_library_path())
+    ort.InferenceSession(model.SerializeToString(), options, providers=[CPU])
     return Counter(node.op_type for node in load_model(path).graph.node)
 
 
@@ -321,7 +322,7 @@ STOCK_FUSIONS = {
 
 @pytest.mark.parametrize("op", STOCK_FUSIONS)
 def test_orts_own_fusions_survive(op, tmp_path):
-    stock = optimized_ops(ort.InferenceSession, STOCK_FUSIONS[op], tmp_path / "stock.onnx")
-    ours = optimized_ops(ort_ops.InferenceSession, STOCK_FUSIONS[op], tmp_path / "ours.onnx")
+    stock = optimized_ops(STOCK_FUSIONS[op], tmp_path / "stock.onnx")
+    ours = optimized_ops(ort_ops.rewrite(STOCK_FUSIONS[op]), tmp_path / "ours.onnx")
     assert stock[op] > 0
     assert ours == stock

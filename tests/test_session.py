@@ -137,8 +137,9 @@ def test_every_option_reaches_the_session(provider):
     options.add_session_config_entry("my.key", "my value")
     options.add_initializer("bias", shared)
     session = ort_ops.InferenceSession(DATA, options, [full_precision(provider)])
-    assert session.get_session_options().intra_op_num_threads == 1
-    assert session.get_session_options().get_session_config_entry("my.key") == "my value"
+    for seen in (session._sess.session_options, session.get_session_options()):
+        assert seen.intra_op_num_threads == 1
+        assert seen.get_session_config_entry("my.key") == "my value"
     if provider == CPU:  # ORT ignores a shared initializer that lives on another device.
         assert_works(session, model)
 
@@ -157,6 +158,60 @@ def test_the_users_options_are_unchanged_and_reusable(provider, tmp_path):
     stock = ort.InferenceSession(ort_ops.rewrite(MODEL).SerializeToString(), options, [CPU])
     with our_kernels_run(times=0):
         stock.run(None, FEEDS)
+
+
+def test_a_sessions_options_suit_a_model_in_another_folder(tmp_path):
+    options = None
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        path = tmp_path / name / "model.onnx"
+        onnx.save(weighted_model(), path, save_as_external_data=True, location=name)
+        session = ort_ops.InferenceSession(path, options, [CPU])
+        assert_works(session)
+        options = session.get_session_options()
+
+
+def test_the_users_folder_for_external_data_counts(tmp_path):
+    folder = tmp_path / "weights"
+    folder.mkdir()
+    save_external(folder / "model.onnx")
+    path = (folder / "model.onnx").rename(tmp_path / "model.onnx")
+    options = ort.SessionOptions()
+    key = "session.model_external_initializers_file_folder_path"
+    options.add_session_config_entry(key, str(folder))
+    assert_works(ort_ops.InferenceSession(path, options, [CPU]))
+
+
+@pytest.mark.parametrize("name", ["optimized.onnx", "optimized.ort"])
+def test_a_saved_optimized_model_runs_without_our_library(name, tmp_path):
+    options = ort.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / name)
+    (node,) = ort_ops.InferenceSession(DATA, options, [CPU]).report.left
+    assert "optimized_model_filepath" in node.reason
+    stock = ort.InferenceSession(tmp_path / name, providers=[CPU])
+    assert_same_outputs(run(stock, FEEDS), run_stock(MODEL, FEEDS), MODEL)
+
+
+def test_options_read_from_the_model(monkeypatch):
+    monkeypatch.setenv("ORT_LOAD_CONFIG_FROM_MODEL", "1")
+    model = weighted_model()
+    config = '{"session_options": {"intra_op_num_threads": 1}}'
+    model.metadata_props.add(key="ort_config", value=config)
+    session = ort_ops.InferenceSession(model.SerializeToString(), providers=[CPU])
+    assert session.get_session_options().intra_op_num_threads == 1
+    assert "read from the model" in session.report.left[0].reason
+
+
+def test_providers_in_the_place_of_options():
+    with pytest.raises(TypeError, match="sess_options"):
+        ort_ops.InferenceSession(DATA, [CPU])
+
+
+@pytest.mark.parametrize("declared", ["float[]", "float[rows,classes]"])
+def test_outputs_have_the_shapes_that_stock_infers(declared, provider):
+    data = parse(f"(float[3,4] x) => ({declared} y) {{ y = Softmax(x) }}").SerializeToString()
+    for kind in (ort.InferenceSession, ort_ops.InferenceSession):
+        assert kind(data, providers=[provider]).get_outputs()[0].shape == [3, 4]
 
 
 def test_profiling_writes_one_file(tmp_path):
