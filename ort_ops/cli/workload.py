@@ -4,11 +4,10 @@ import re
 from pathlib import Path
 
 import numpy as np
-import onnx_ir as ir
 
 from ort_ops.ops.shapes import Shape
 from ort_ops.verification.arrays import Feeds
-from ort_ops.verification.feeds import InvalidInputError, load_feeds
+from ort_ops.verification.feeds import InvalidInputError, load_feeds, to_ir
 from ort_ops.verification.generation import generate_feeds
 from ort_ops.verification.subject import Subject, failing_as
 
@@ -29,7 +28,7 @@ def load_workload(
     whole_shapes = _parse(shapes, r"(\d{1,18}([,x]\d{1,18})*)?", "--shape takes INPUT=N,N")
     subject = Subject.open(path, provider, fuse=fuse, exclude=tuple(exclude or ()))
     with failing_as(f"{path} is malformed"):
-        model = ir.from_proto(subject.model)
+        model = to_ir(subject.model)
     if inputs:
         return subject, load_feeds(inputs, model)
     with failing_as("cannot generate inputs"):

@@ -13,6 +13,9 @@ from ort_ops.ops.dtypes import FLOATS
 
 Feeds = Mapping[str, Any]
 
+# Ops through which indices pass with their values and their order unchanged.
+KEEP_VALUES = {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
+
 
 def is_float(array: np.ndarray) -> bool:
     return array.dtype.name in FLOATS

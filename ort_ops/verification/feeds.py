@@ -1,6 +1,7 @@
 """A model's inputs, read from the user's files and checked against the model."""
 
 import zipfile
+import zlib
 from pathlib import Path
 
 import ml_dtypes
@@ -8,13 +9,35 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
+from onnx.checker import ValidationError
 
 from ort_ops.errors import OrtOpsError
+from ort_ops.graph.inference import described_values
+from ort_ops.graph.traversal import copy_model, graphs
 from ort_ops.verification.arrays import Feeds
 
 
 class InvalidInputError(OrtOpsError, ValueError):
     """Inputs cannot be read or generated, or do not fit the model."""
+
+
+def to_ir(model: onnx.ModelProto) -> ir.Model:
+    """onnx-ir refuses maps, such as a ZipMap's output, so those values lose their types."""
+    if _values_with_maps(model):
+        model = copy_model(model)
+        for value in _values_with_maps(model):
+            value.ClearField("type")
+    return ir.from_proto(model)
+
+
+def _values_with_maps(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    return [
+        value
+        for graph in graphs(model.graph)
+        for value in described_values(graph)
+        if value.type.HasField("map_type")
+        or value.type.sequence_type.elem_type.HasField("map_type")
+    ]
 
 
 def required_inputs(model: ir.Model) -> dict[str, ir.Value]:
@@ -36,7 +59,7 @@ def _read_npz(path: Path) -> Feeds:
         file.seek(0)
         try:
             arrays = dict(np.load(file))
-        except (ValueError, zipfile.BadZipFile) as error:
+        except (EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
             raise InvalidInputError(f"cannot read {path}: {error}") from error
     # NumPy saves bfloat16 as two untyped bytes.
     return {
@@ -56,7 +79,7 @@ def _read_folder(folder: Path, model: ir.Model) -> Feeds:
         try:
             tensor = onnx.load_tensor(path)
             array = onnx.numpy_helper.to_array(tensor, str(folder))
-        except (DecodeError, TypeError, ValueError) as error:
+        except (DecodeError, KeyError, TypeError, ValueError, ValidationError) as error:
             raise InvalidInputError(f"{path} is not an ONNX tensor: {error}") from error
         # Many such files have no name, or a stale one; their order is what counts then.
         feeds[tensor.name if tensor.name in names else name] = array
@@ -72,7 +95,7 @@ def _check(feeds: Feeds, model: ir.Model) -> None:
     for name, array in feeds.items():
         dtype = declared[name].dtype
         is_text = dtype == ir.DataType.STRING and array.dtype.kind in "OU"
-        if dtype is not None and not is_text and array.dtype != dtype.numpy():
+        if dtype and not is_text and array.dtype != dtype.numpy():
             wanted = "string" if dtype == ir.DataType.STRING else dtype.numpy()
             raise InvalidInputError(f"input {name!r} must be {wanted}, not {array.dtype}")
         check_shape(declared[name], array.shape)

@@ -6,12 +6,11 @@ import numpy as np
 import onnx_ir as ir
 
 from ort_ops.ops.shapes import Shape
-from ort_ops.verification.arrays import Feeds
+from ort_ops.verification.arrays import KEEP_VALUES, Feeds
 from ort_ops.verification.feeds import InvalidInputError, check_shape, is_fixed, required_inputs
 
 _LENGTH, _IMAGE_SIDE, _SMALL_VOCABULARY = 128, 224, 100
 _SIZE_BY_WORD = {"batch": 1, "past": 0, "channel": 3, "height": _IMAGE_SIDE, "width": _IMAGE_SIDE}
-_KEEP_VALUES = {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 _SENTENCES = ("A small boat crossed the lake.", "Prices rose again this year.")
 
 
@@ -106,7 +105,7 @@ def _smallest_table(indices: ir.Value) -> int | None:
     """The fewest rows among the tables of known size that `indices` picks from."""
     sizes = []
     for node, position in indices.uses():
-        if node.op_type in _KEEP_VALUES and position == 0:
+        if node.op_type in KEEP_VALUES and position == 0:
             sizes.append(_smallest_table(node.outputs[0]))
         elif node.op_type in ("Gather", "GatherElements") and position == 1:
             table, axis = node.inputs[0], node.attributes.get_int("axis", 0)

@@ -19,7 +19,7 @@ from ort_ops.graph.traversal import all_nodes, copy_model, stock_op, third_party
 from ort_ops.model_files import read_model
 from ort_ops.providers import CPU, CUDA, choose_providers
 from ort_ops.session import InferenceSession
-from ort_ops.session_options import copy_options, register_libraries
+from ort_ops.session_options import copy_options, register_libraries, set_default_data_folder
 from ort_ops.verification.arrays import Feeds, run
 
 ModelSource = str | os.PathLike[str] | bytes | ModelProto
@@ -100,7 +100,8 @@ class Subject:
             return self
         model = copy_model(self.model)
         for number, node in enumerate(_unseeded_nodes(model), 1):
-            node.attribute.append(helper.make_attribute("seed", float(number)))
+            seed = number if node.op_type == "Dropout" else float(number)
+            node.attribute.append(helper.make_attribute("seed", seed))
         return self.with_model(model)
 
     def our_session(self) -> InferenceSession:
@@ -120,9 +121,7 @@ class Subject:
         options = copy_options(self.options)
         options.log_severity_level = _FATAL_ONLY  # ORT would print each error that it raises.
         if self.path is None:
-            options.add_session_config_entry(
-                "session.model_external_initializers_file_folder_path", str(self.folder.absolute())
-            )
+            set_default_data_folder(options, str(self.folder.absolute()))
         return options
 
     def _start(self, side: str, kind: Any, options: ort.SessionOptions, **settings: Any) -> Any:
@@ -141,9 +140,14 @@ def _unseeded_nodes(model: ModelProto) -> list[NodeProto]:
     return [
         node
         for node in all_nodes(model)
-        if (stock_op(node) or "").startswith(("Random", "Bernoulli", "Multinomial"))
-        and all(attribute.name != "seed" for attribute in node.attribute)
+        if _is_random(node) and all(attribute.name != "seed" for attribute in node.attribute)
     ]
+
+
+def _is_random(node: NodeProto) -> bool:
+    op = stock_op(node) or ""
+    may_train = op == "Dropout" and len(node.input) == 3
+    return may_train or op.startswith(("Random", "Bernoulli", "Multinomial"))
 
 
 def run_side(session: ort.InferenceSession, feeds: Feeds) -> dict[str, Any]:

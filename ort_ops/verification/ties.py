@@ -6,7 +6,7 @@ import numpy as np
 
 from ort_ops.graph import restore
 from ort_ops.graph.traversal import stock_op
-from ort_ops.verification.arrays import Feeds
+from ort_ops.verification.arrays import KEEP_VALUES, Feeds
 from ort_ops.verification.subject import Subject, run_side
 from ort_ops.verification.tolerances import Tolerances
 
@@ -14,10 +14,15 @@ from ort_ops.verification.tolerances import Tolerances
 def is_near_tie(
     subject: Subject, feeds: Feeds, output: str, ours: Any, stock: Any, tolerances: Tolerances
 ) -> bool:
-    """Whether `output` is an ArgMax's, and both sides' indices point at matching scores."""
+    """Whether `output` holds an ArgMax's indices, and both sides' point at matching scores."""
     model = restore(subject.model)
-    node = next((node for node in model.graph.node if output in node.output), None)
-    if node is None or stock_op(node) != "ArgMax" or ours.shape != stock.shape:
+    writers = {name: node for node in model.graph.node for name in node.output}
+    node = writers.get(output)
+    while node is not None and stock_op(node) in KEEP_VALUES:
+        node = writers.get(node.input[0])
+    if node is None or stock_op(node) != "ArgMax":
+        return False
+    if ours.shape != stock.shape or ours.dtype.kind not in "iu":
         return False
     session = subject.with_model(model).exposing({node.input[0]}).stock_session()
     scores = run_side(session, feeds)[node.input[0]]

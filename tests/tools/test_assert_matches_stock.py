@@ -183,3 +183,25 @@ def test_cudas_wording_for_a_missing_kernel():
     expected = "stock: it has no kernel for the ArgMax node with name 'pick'"
     with pytest.raises(NoKernelError, match=expected), failing_as("stock"):
         raise RuntimeError(text)
+
+
+def test_near_ties_are_recognized_behind_a_cast_and_a_squeeze():
+    model = parse("""(float16[64,2000] x) => (int32[64] y) <float16 small = {8479}> {
+        scaled = Mul(x, small)
+        p = Softmax(scaled)
+        best = ArgMax<axis = 1>(p)
+        narrow = Cast<to = 6>(best)
+        y = Squeeze(narrow)
+    }""")  # Those bits are 0.01, which makes many probabilities round to the same float16.
+    x = np.random.default_rng(0).normal(size=(64, 2000)).astype(np.float16)
+    (output,) = compare_with_stock(Subject(model, CPU), {"x": x}).outputs
+    assert output.problem is None
+    assert output.near_ties > 0
+
+
+def test_dropout_in_training_mode_draws_the_same_on_both_sides():
+    model = parse("""(float[3,4] x) => (float[3,4] y) <float ratio = {0.5}, bool on = {1}> {
+        kept = Dropout(x, ratio, on)
+        y = Softmax(kept)
+    }""")
+    assert assert_matches_stock(model, {"x": X}, provider=CPU).replaced

@@ -14,6 +14,7 @@ from ort_ops.cli.bench import judge
 from ort_ops.providers import CPU, cuda_problem
 from ort_ops.runtime import bridge
 from ort_ops.verification.timing import Spread, time_in_turn
+from tests.graph.test_irregular_models import with_sparse_bias
 from tests.tools.models import INEXACT_FEEDS, classifier, inexact_in_stock, parse, sabotaged
 
 IDS = np.arange(6).reshape(2, 3)
@@ -347,3 +348,52 @@ def test_our_failures_count(cli, monkeypatch):
 def test_conformance_refuses_bad_arguments(cli):
     assert_refused(cli("conformance", "-k", "nothing"), "no case has 'nothing'")
     assert_refused(cli("conformance", "--junit", "missing/out.xml"), "No such file")
+
+
+def test_a_classifier_that_ends_in_a_zipmap(cli):
+    graph = """(float[N,2] x) => (seq(map(int64, float)) y) {
+        p = Softmax(x)
+        y = ai.onnx.ml.ZipMap<classlabels_int64s = [1, 2]>(p)
+    }"""
+    path = save(parse(graph, imports=', "ai.onnx.ml": 2'))
+    result = cli("verify", path, "--json").json
+    assert (result["matches"], result["replaced"]) == (True, 1)
+    assert cli("bench", path, "--rounds", 3, "--json").json["replaced"] == 1
+
+
+def test_rewrite_copies_the_external_data_of_a_sparse_initializer(cli):
+    model = with_sparse_bias()
+    values = model.graph.sparse_initializer[0].values
+    Path("source").mkdir()
+    Path("source/bias.bin").write_bytes(values.raw_data)
+    onnx.external_data_helper.set_external_data(values, "bias.bin")
+    values.ClearField("raw_data")
+    Path("source/model.onnx").write_bytes(model.SerializeToString())
+    assert cli("rewrite", "source/model.onnx", "-o", "fast.onnx").status == 0
+    assert cli("verify", "fast.onnx", "--provider", "cpu").status == 0
+
+
+def test_a_damaged_compressed_npz(cli):
+    np.savez_compressed("inputs.npz", x=np.linspace(0, 1, 800, dtype=np.float32))
+    data = Path("inputs.npz").read_bytes()
+    Path("inputs.npz").write_bytes(data[:60] + b"\xff" * 30 + data[90:])
+    assert_refused(cli("verify", save(parse(PLAIN)), "--inputs", "inputs.npz"), "cannot read")
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"data_type": 99},
+        {"data_type": 1, "data_location": 1, "external_data": [{"key": "location", "value": "no"}]},
+    ],
+)
+def test_an_unreadable_tensor_in_a_test_data_set(cli, fields):
+    Path("input_0.pb").write_bytes(onnx.TensorProto(dims=[2], **fields).SerializeToString())
+    assert_refused(cli("verify", save(parse(PLAIN)), "--inputs", "."), "is not an ONNX tensor")
+
+
+def test_an_input_without_an_element_type(cli):
+    model = parse(PLAIN)
+    model.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.UNDEFINED
+    np.savez("inputs.npz", x=np.ones(2, np.float32))
+    assert_refused(cli("verify", save(model), "--inputs", "inputs.npz"), "cannot load the model")
