@@ -11,7 +11,7 @@ from onnxruntime.capi import _pybind_state
 
 from ort_ops.runtime.library import get_library_path
 
-_EXTENSIONS_DOMAINS = frozenset({"ai.onnx.contrib", "com.microsoft.extensions"})
+EXTENSIONS_DOMAINS = frozenset({"ai.onnx.contrib", "com.microsoft.extensions"})
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
@@ -46,11 +46,11 @@ def set_default_data_folder(options: onnxruntime.SessionOptions, folder: str) ->
 def register_libraries(options: onnxruntime.SessionOptions, domains: Collection[str]) -> None:
     """Registers our library, and those that may hold the ops of the third-party `domains`."""
     paths = [get_library_path()]
-    if not _EXTENSIONS_DOMAINS.isdisjoint(domains):
+    if not EXTENSIONS_DOMAINS.isdisjoint(domains):
         import onnxruntime_extensions
 
         paths.append(onnxruntime_extensions.get_library_path())
-    if not _EXTENSIONS_DOMAINS.issuperset(domains):
+    if not EXTENSIONS_DOMAINS.issuperset(domains):
         paths += _loaded_libraries()
     for path in dict.fromkeys(map(os.path.realpath, paths)):
         options.register_custom_ops_library(path)

@@ -13,16 +13,18 @@ from onnx.helper import tensor_dtype_to_np_dtype
 from ort_ops.custom import views
 from ort_ops.custom.attributes import Attribute
 from ort_ops.errors import InvalidNodeError
+from ort_ops.graph.traversal import BUILT_IN_DOMAINS
 from ort_ops.ops.dtypes import FROM_ONNX_CODE, ONNX_CODE
 from ort_ops.ops.program import DOMAIN
 from ort_ops.ops.shapes import Shape
 from ort_ops.runtime.operators import ANY_TYPE, Input, Node, Parameter, Planner, Schema, register
 from ort_ops.runtime.plan import Plan
+from ort_ops.session_options import EXTENSIONS_DOMAINS
 
 USER_DOMAIN = f"{DOMAIN}.user"
 
 # A second definition of one of these would stop every later session from loading.
-_TAKEN_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "ai.onnx.contrib", "com.microsoft", DOMAIN)
+_TAKEN_DOMAINS = {*BUILT_IN_DOMAINS, *EXTENSIONS_DOMAINS, DOMAIN}
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

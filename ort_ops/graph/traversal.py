@@ -12,7 +12,7 @@ Container = GraphProto | FunctionProto
 _Message = TypeVar("_Message", ModelProto, NodeProto)
 
 STANDARD_DOMAINS = ("", "ai.onnx")
-_BUILT_IN_DOMAINS = {*STANDARD_DOMAINS, "ai.onnx.ml", "com.microsoft", "com.microsoft.nchwc"}
+BUILT_IN_DOMAINS = {*STANDARD_DOMAINS, "ai.onnx.ml", "com.microsoft", "com.microsoft.nchwc"}
 
 
 def stock_op(node: NodeProto) -> str | None:
@@ -89,7 +89,7 @@ def third_party_domains(model: ModelProto) -> set[str]:
     """The domains of nodes that need a custom-op library, other than our built-in ops."""
     local = {(function.domain, function.name) for function in model.functions}
     used = {(node.domain, node.op_type) for node in all_nodes(model)}
-    return {domain for domain, _ in used - local} - _BUILT_IN_DOMAINS - {DOMAIN}
+    return {domain for domain, _ in used - local} - BUILT_IN_DOMAINS - {DOMAIN}
 
 
 def copy_model(model: ModelProto) -> ModelProto:

@@ -222,6 +222,7 @@ def test_strings_are_refused():
         ({"inputs": ["complex64"]}, lambda x: x, "cannot be complex64"),
         ({"outputs": [None]}, lambda x: x, "exactly one input"),
         ({"domain": "ai.ort_ops"}, lambda x: x, "is taken"),
+        ({"domain": "com.microsoft.extensions"}, lambda x: x, "is taken"),
         ({}, lambda x, y, z: x, "not 3 positional"),
         ({}, lambda x, factor=2.0: x, "factor has a default"),
         ({}, lambda x, *, factor: x, "factor must be annotated"),
