@@ -12,6 +12,10 @@ def _best_class(logits):
     return label, confidence
 
 
+def _causal_upcast(x, visible, fill):
+    return (torch.where(visible, x, fill).float().softmax(-1).half(),)
+
+
 def _class_and_confidence(logits):
     confidence, label = logits.softmax(1).max(1)
     return label, confidence
@@ -29,7 +33,7 @@ def _masked_pooling(hidden, attention_mask):
 
 _PATTERNS = {
     "best-class": _best_class,
-    "causal-upcast": lambda x, visible, fill: (torch.where(visible, x, fill).float().softmax(-1).half(),),
+    "causal-upcast": _causal_upcast,
     "class-and-confidence": _class_and_confidence,
     "expectation": lambda cost, disparities: ((cost.softmax(1) * disparities).sum(1),),
     "expert-combine": lambda outputs, gates: ((outputs * gates).sum(1),),

@@ -83,10 +83,11 @@ def _held(work: Work, count: int, most: int, least: int, vector: int) -> _Layout
     )
     share = ceil_div(count, parts)
     share += -share % VECTORS_PER_LINE
-    items = min(most, max(items, ceil_pow2(ceil_div(share, LARGE_BLOCK))))
+    block = MAX_BLOCK if waves < 2 and share > MAX_BLOCK else LARGE_BLOCK
+    items = min(most, max(items, ceil_pow2(ceil_div(share, block))))
     lanes = _whole_warps(max(WARP, ceil_div(share, items)))
-    # A block that fills a processor leaves it idle while it merges.
-    return (items, lanes, parts, spread) if lanes <= 7 * MAX_BLOCK // 8 else None
+    # A block that fills a processor leaves it idle while it merges, if others wait their turn.
+    return (items, lanes, parts, spread) if lanes <= max(block, 7 * MAX_BLOCK // 8) else None
 
 
 def _streamed(work: Work, count: int, most: int, least: int) -> _Layout:
