@@ -45,17 +45,22 @@ def _held(work: Work, vector: int) -> Schedule | None:
     if work.is_small and length <= 256:
         most = min(most, 4)
     elif vector > 1:
-        most = min(most, 8 if length > 16 else 4)
+        # Eight vectors of float64 exponentials would spill.
+        most = min(most, 8 if length > 16 and work.traits.score_bytes < 8 else 4)
+    elif 16 < length <= 128:
+        most = min(most, 8)
     threads = ceil_div(length, most)
     line = LINE_BYTES // (vector * work.itemsize)
-    narrowest = max(1, min(16, line // 2))
+    narrowest = max(1, min(4 if work.is_small else 16, line // 2))
     teams = _teams(work, vector, max(floor_pow2(_BLOCK // threads), min(line, 32)))
     largest = _largest_block(work, vector, LARGE_BLOCK)
     if threads * teams > largest >= threads * narrowest and teams > narrowest:
         teams = _teams(work, vector, narrowest)
     parts, spread = work.hold(threads * teams, largest, teams * vector)
     lanes = ceil_div(ceil_div(length, parts), most)
-    if lanes * teams > largest or (vector == 1 and parts > 4):
+    # Where threads take single elements, a second read from the cache beats a cluster's mail.
+    most_parts = 1 if teams >= WARP and work.fills_device(work.rows // teams) else 4
+    if lanes * teams > largest or (vector == 1 and parts > most_parts):
         return None
     items = min(most, ceil_pow2(ceil_div(length, parts * lanes)))
     return _schedule(vector, items, lanes, teams, parts, spread)
@@ -64,10 +69,14 @@ def _held(work: Work, vector: int) -> Schedule | None:
 def _streamed(work: Work, vector: int) -> Schedule:
     columns = work.rows // vector
     is_light = vector * work.state_bytes <= 16 and columns <= 64 and not work.is_small
-    most = 8 if vector * work.itemsize < 8 or is_light else 4
+    most = 8 if work.is_narrow(vector) or is_light else 4
+    if vector == 1 and work.is_narrow(vector) and work.length > 128 and not work.holds:
+        most = 16
     items = min(most, work.most_items(vector, across=True), ceil_pow2(work.length))
     chunks = ceil_div(work.length, items) if work.traits.rounds else 1
     lanes = _lanes_to_fill(work, vector, chunks)
+    if work.holds and vector == 1:
+        lanes = max(lanes, min(WARP, floor_pow2(chunks // 4)))  # Few rows in flight stay cached.
 
     line = max(1, min(WARP, LINE_BYTES // (vector * work.itemsize)))
     teams = _teams(work, vector, max(_BLOCK // lanes, line if lanes == WARP else 2 * line))
@@ -85,7 +94,8 @@ def _streamed(work: Work, vector: int) -> Schedule:
     # However many rows there are, a block is not tiny and a thread's walk is not endless.
     least = max(1, min(chunks, _BLOCK // 2 // teams), chunks // 32)
     lanes = max(1, min(max(lanes, least), largest // teams))
-    parts, spread = work.split(blocks, ceil_div(chunks, lanes), teams * vector)
+    turns = ceil_div(chunks, lanes)
+    parts, spread = work.split(blocks, lanes * teams, vector, turns, teams * vector)
     return _schedule(vector, items, lanes, teams, parts, spread)
 
 
@@ -95,8 +105,7 @@ def _lanes_to_fill(work: Work, vector: int, chunks: int) -> int:
     if columns > work.resident // 2:
         lanes = min(ceil_div(chunks, 8), ceil_div(6 * work.resident, columns))
         return floor_pow2(max(lanes, chunks // 16))
-    # Narrow loads take few registers, and need more threads to keep as much in flight.
-    wave = work.resident * (2 if vector * work.itemsize < 8 else 1)
+    wave = work.resident * (1 + work.is_narrow(vector))
     return floor_pow2(min(ceil_pow2(chunks), wave * 3 // 2 // columns))
 
 

@@ -6,8 +6,10 @@ from ort_ops.cuda.regimes.work import LARGE_BLOCK, MAX_BLOCK, Work, ceil_div, ce
 from ort_ops.cuda.schedule import VECTORS_PER_LINE, WARP, Schedule, Spread
 
 _SMALL_BLOCK = 128
-# Scattered axes that end in a run shorter than this are better read across the rows.
+# Scattered axes that end in a run shorter than this are better read across the rows,
 _SHORTEST_RUN = 6
+# unless the input is so small that the cache serves what neighbouring rows leave.
+_CACHED_BYTES = 8 << 20
 # A thread reads a row this short by itself: the cache serves what its neighbours leave.
 _SOLO_BYTES = 48
 # In vectors: a shorter row is mostly ends.
@@ -20,7 +22,8 @@ _Layout = tuple[int, int, int, Spread]
 def suits(work: Work) -> bool:
     reduced = work.problem.reduced
     long_run = len(reduced) == 1 or reduced[-1] >= _SHORTEST_RUN
-    return work.rows == 1 or (work.inner == 1 and long_run)
+    is_cached = work.length >= 512 and work.rows * work.length * work.itemsize <= _CACHED_BYTES
+    return work.rows == 1 or (work.inner == 1 and (long_run or (is_cached and work.rows >= 256)))
 
 
 def schedule(work: Work) -> Schedule:
@@ -46,7 +49,7 @@ def schedule(work: Work) -> Schedule:
     ):
         return Schedule("ROWS", vector, min(most, 4, ceil_pow2(count)), 1, 2 * _SMALL_BLOCK)
     layout = _held(work, count, most, least, vector) if work.holds else None
-    items, lanes, parts, spread = layout or _streamed(work, count, most, least)
+    items, lanes, parts, spread = layout or _streamed(work, count, most, least, vector)
     block = (
         2 * _SMALL_BLOCK if lanes <= WARP and items * vector * work.itemsize < 32 else _SMALL_BLOCK
     )
@@ -73,9 +76,12 @@ def _held(work: Work, count: int, most: int, least: int, vector: int) -> _Layout
         items = 4
     items = min(items, most, ceil_pow2(count))
     threads = ceil_div(count, items)
-    alone = MAX_BLOCK if work.limits.cluster == 1 else LARGE_BLOCK
+    shuns_clusters = work.limits.cluster == 1 or (
+        work.traits.score_bytes == 8 and work.fills_device(work.rows)
+    )
+    alone = MAX_BLOCK if shuns_clusters else LARGE_BLOCK
     waves = work.rows * count // work.resident
-    if threads <= alone and (waves >= 4 or count <= 2048 or work.limits.cluster == 1):
+    if threads <= alone and (waves >= 4 or count <= 2048 or shuns_clusters):
         return items, _whole_warps(max(least, threads)), 1, "BLOCK"
     items = min(most, 2 if waves < 2 else 4 if waves < 8 else 8)
     parts, spread = work.hold(
@@ -90,11 +96,13 @@ def _held(work: Work, count: int, most: int, least: int, vector: int) -> _Layout
     return (items, lanes, parts, spread) if lanes <= max(block, 7 * MAX_BLOCK // 8) else None
 
 
-def _streamed(work: Work, count: int, most: int, least: int) -> _Layout:
-    if work.traits.score_bytes or (
-        len(work.problem.reduced) > 1 and count * work.width > work.length
-    ):
+def _streamed(work: Work, count: int, most: int, least: int, vector: int) -> _Layout:
+    processors, is_narrow = work.limits.processors, work.is_narrow(vector)
+    is_scattered = len(work.problem.reduced) > 1 and vector < work.width
+    if work.traits.score_bytes or (is_scattered and work.rows >= 3 * processors):
         most = min(most, 4)  # A softmax needs registers of its own, and so do scattered addresses.
+    elif vector == 1 and is_narrow:
+        most = work.most_items(vector)
     # As few items as let all the threads run at once.
     items = max(2, ceil_pow2(ceil_div(work.rows * count, work.resident)))
     if count <= 4 * WARP:
@@ -102,12 +110,12 @@ def _streamed(work: Work, count: int, most: int, least: int) -> _Layout:
     elif count > 2 * LARGE_BLOCK and work.is_small:
         items = max(items, 4)
     items = min(items, most, ceil_pow2(count))
-    processors = work.limits.processors
-    block = MAX_BLOCK if work.fills_device(work.rows) and work.rows <= processors else LARGE_BLOCK
+    fills_once = work.fills_device(work.rows) and work.rows <= processors * (1 + is_narrow)
+    block = MAX_BLOCK if fills_once else LARGE_BLOCK
     if work.rows >= 3 * processors and not work.holds:
         block = LARGE_BLOCK // 2
     lanes = max(least, min(block, ceil_pow2(ceil_div(count, items))))
-    parts, spread = work.split(work.rows, ceil_div(count, items * lanes))
+    parts, spread = work.split(work.rows, lanes, vector, ceil_div(count, items * lanes))
     if spread == "GRID" and parts == 4 and count <= 64 * MAX_BLOCK and work.limits.cluster > 1:
         # A pair of blocks can be placed anywhere, so it saves the second launch at no cost.
         return min(items, 4), MAX_BLOCK, 2, "CLUSTER"

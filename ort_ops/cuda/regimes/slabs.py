@@ -2,8 +2,15 @@
 
 from math import gcd
 
-from ort_ops.cuda.regimes.work import LARGE_BLOCK, MAX_BLOCK, WORKSPACE_BYTES, Work, ceil_div
-from ort_ops.cuda.schedule import Schedule, Spread
+from ort_ops.cuda.regimes.work import (
+    LARGE_BLOCK,
+    MAX_BLOCK,
+    WORKSPACE_BYTES,
+    Work,
+    ceil_div,
+    ceil_pow2,
+)
+from ort_ops.cuda.schedule import WARP, Schedule, Spread
 
 # Smaller slabs leave a thread too little to pay for handing over its slots.
 _SMALLEST_SLAB_BYTES = 4 << 10
@@ -80,8 +87,12 @@ def _streamed(work: Work, vector: int) -> Schedule:
     is_heavy = work.traits.score_bytes or vector > 4
     items = min(4 if is_heavy or work.is_small else 8, work.most_items(vector))
     block = LARGE_BLOCK if slabs < 3 * work.limits.processors else LARGE_BLOCK // 2
+    if slabs >= 12 * work.limits.processors and not work.holds:
+        # Several turns for each thread spread the cost of handing over its slots.
+        block = min(block, max(2 * WARP, ceil_pow2(count // (4 * items))))
     lanes = max(_least_lanes(inner, vector), min(block // inner, ceil_div(count, items * inner)))
-    parts, spread = work.split(slabs, ceil_div(count, items * lanes * inner), inner)
+    turns = ceil_div(count, items * lanes * inner)
+    parts, spread = work.split(slabs, lanes * inner, vector, turns, inner)
     return _schedule(vector, items, lanes, inner, parts, spread)
 
 

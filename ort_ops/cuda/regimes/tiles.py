@@ -16,8 +16,9 @@ def suits(work: Work) -> bool:
     if inner > 1:
         if length * inner * work.dense_bytes > _LARGEST_SLAB_BYTES or (length <= 8 and not stores):
             return False
-        in_vectors = inner % work.width == 0 and work.width > 1
-        return inner * itemsize < (32 if in_vectors else 512 if stores else 128)
+        if inner % min(work.width, 4) == 0 and work.width > 1:
+            return inner * itemsize < 32
+        return inner * itemsize < (128 if not stores else 256 if length <= 16 else 512)
     row_bytes = length * itemsize
     if length % work.width == 0 and work.width > 1:
         return False
@@ -32,10 +33,17 @@ def schedule(work: Work) -> Schedule:
     length, inner = work.length, work.inner
     most = work.most_items(1)
     slab_bytes = length * inner * work.dense_bytes
-    slabs = max(1, _TILE_BYTES * (1 + work.holds) // slab_bytes)
-    lanes = ceil_pow2(
-        ceil_div(length, most if work.holds and work.itemsize < 8 else 64 // min(work.itemsize, 2))
-    )
+    # Merging narrow elements' indices costs as much as reading them, so fewer lanes share a row.
+    merges_slowly = not work.holds and inner > 1 and work.state_bytes > 2 * work.itemsize
+    # Smaller tiles where there would be too few to hide one another's waits.
+    even_share = work.rows * length * work.dense_bytes // (12 * work.limits.processors)
+    tile_bytes = _TILE_BYTES * (1 + (work.holds or merges_slowly))
+    slabs = max(1, min(tile_bytes, max(_TILE_BYTES, even_share)) // slab_bytes)
+    if work.holds and (work.itemsize < 8 or length <= 32):
+        per_lane = most
+    else:
+        per_lane = 64 // min(work.itemsize, 2) * (1 + merges_slowly)
+    lanes = ceil_pow2(ceil_div(length, per_lane))
     lanes = min(
         _BLOCK, max(lanes, min(floor_pow2(_BLOCK // (slabs * inner)), floor_pow2(length // 8)))
     )

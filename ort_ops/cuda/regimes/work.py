@@ -51,7 +51,7 @@ class Work:
         self.width = VECTOR_BYTES // self.itemsize if aligned else 1
         self.resident = limits.processors * min(limits.threads_per_processor, MAX_BLOCK)
         """Threads that run at once, at 64 registers each."""
-        self.is_small = self.rows * self.length <= 10 * self.resident
+        self.is_small = self.rows * self.length * max(self.itemsize, 4) <= 40 * self.resident
         """Over in a few microseconds, so that a thread's chain of steps matters, not bandwidth."""
         self.wide_index = needs_wide_index(problem)
 
@@ -82,16 +82,29 @@ class Work:
         """So many large blocks draw all the bandwidth, though some processors stay idle."""
         return blocks >= 0.65 * self.limits.processors
 
-    def split(self, blocks: int, chunks: int, block_rows: int = 1) -> tuple[int, Spread]:
+    def is_narrow(self, vector: int) -> bool:
+        """Such loads take few registers, and need more threads to keep as much in flight."""
+        return vector * self.itemsize < 8
+
+    def split(
+        self, blocks: int, threads: int, vector: int, chunks: int, block_rows: int = 1
+    ) -> tuple[int, Spread]:
         """Parts for rows that are streamed. Unsplit, `blocks` blocks of `block_rows` rows each
-        would cover the problem, and each thread would take `chunks` turns."""
+        would cover the problem, and each of their `threads` would take `chunks` turns."""
         processors, cluster = self.limits.processors, self._cluster_limit(block_rows)
-        if self.holds and 8 <= cluster < chunks <= 16 * cluster and blocks * cluster > processors:
+        if (
+            self.holds
+            and 8 <= cluster < chunks <= 16 * cluster
+            and blocks * cluster > processors
+            and (block_rows == 1 or (block_rows <= 8 and vector >= 4))
+        ):
             # A cluster keeps few rows in flight, so that the cache has them for the second pass.
+            # With more rows to a block, its mail costs more than that saves.
             return cluster, "CLUSTER"
         parts = 1
-        if chunks > 2 and not self.fills_device(blocks):
-            parts = min(chunks, 2 * processors // blocks)
+        if chunks > (2 if block_rows == 1 else 4) and not self.fills_device(blocks):
+            at_once = processors * (1 + (threads <= LARGE_BLOCK)) * (1 + self.is_narrow(vector))
+            parts = min(chunks, at_once // blocks)
         needed = ceil_div(chunks, _MAX_CHUNKS)
         if needed > parts:
             # Several full waves, so that the last, which leaves processors idle, matters little.
@@ -100,7 +113,8 @@ class Work:
             return 1, "BLOCK"
         input_bytes = self.rows * self.length * min(self.traits.itemsizes[0], self.itemsize)
         clustered = min(cluster, ceil_pow2(parts))
-        if input_bytes <= _CLUSTERED_BYTES and clustered > 1 and chunks <= 2 * clustered:
+        is_brief = input_bytes <= _CLUSTERED_BYTES and chunks <= 2 * clustered
+        if clustered > 1 and (is_brief or (parts == 2 and self.holds)):
             return clustered, "CLUSTER"
         part_bytes = self.rows * self.state_bytes * self.traits.rounds
         affordable = max(_SCRATCH_BYTES, input_bytes // 100) // part_bytes
