@@ -75,6 +75,7 @@ constexpr Checked<193, Handle, void**> KernelContext_GetGPUComputeStream;
 constexpr Checked<194, Handle, Handle*> GetTensorMemoryInfo;
 constexpr Checked<230, Handle, size_t*> KernelInfo_GetInputCount;
 constexpr Checked<231, Handle, size_t*> KernelInfo_GetOutputCount;
+constexpr Checked<232, Handle, size_t, char*, size_t*> KernelInfo_GetInputName;
 constexpr Checked<235, Handle, size_t, Handle*> KernelInfo_GetOutputTypeInfo;
 constexpr Checked<244, Handle, char*, size_t*> KernelInfo_GetNodeName;
 constexpr Checked<253, Handle, Handle, Handle*> KernelContext_GetAllocator;

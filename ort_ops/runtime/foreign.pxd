@@ -27,6 +27,7 @@ cdef extern from "foreign.h" namespace "ort" nogil:
     void KernelInfoGetAttributeArray_int64(Handle, const char*, int64_t*, size_t*) except +
     void KernelInfo_GetInputCount(Handle, size_t*) except +
     void KernelInfo_GetOutputCount(Handle, size_t*) except +
+    void KernelInfo_GetInputName(Handle, size_t, char*, size_t*) except +
     void KernelInfo_GetOutputTypeInfo(Handle, size_t, Handle*) except +
     void KernelInfo_GetNodeName(Handle, char*, size_t*) except +
 

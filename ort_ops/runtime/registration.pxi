@@ -116,11 +116,33 @@ cdef str read_node_name(Handle info):
     return name.substr(0, size - 1).decode(errors="replace")
 
 
+cdef bytes read_input_name(Handle info, size_t index):
+    cdef size_t size = 0
+    cdef string name
+    KernelInfo_GetInputName(info, index, NULL, &size)
+    name.resize(size)
+    KernelInfo_GetInputName(info, index, &name[0], &size)
+    return name.substr(0, size - 1)
+
+
+cdef check_input_memories(Op* op, Handle info, size_t inputs):
+    """ORT gives a node one copy of each value, so one use would get the other memory's address."""
+    cdef size_t index
+    on_host, on_device = set(), set()
+    for index in range(inputs):
+        is_host = index < op.inputs.size() and op.inputs[index].memory == HOST_MEMORY
+        (on_host if is_host else on_device).add(read_input_name(info, index))
+    if on_host & on_device:
+        raise OrtOpsError("one value cannot be both a tensor on the GPU and a shape or axes")
+
+
 cdef Kernel* make_kernel(Op* op, Handle info) except NULL:
     cdef size_t index, inputs, outputs
     schema = <object>op.schema
     KernelInfo_GetInputCount(info, &inputs)
     KernelInfo_GetOutputCount(info, &outputs)
+    if op.on_gpu:
+        check_input_memories(op, info, inputs)
     values = [(name, read_attribute(info, name.encode())) for name in schema.attributes]
     attributes = {name: value for name, value in values if value is not None}
     output_types = tuple([read_output_type(info, index) for index in range(outputs)])

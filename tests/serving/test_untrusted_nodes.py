@@ -15,6 +15,7 @@ from ort_ops.cuda.source import kernel_source
 from ort_ops.errors import InvalidNodeError
 from ort_ops.ops.families import lower_quickly
 from ort_ops.ops.program import INPUT_TYPES, MAX_RANK, MAX_STEPS, Program, Step
+from ort_ops.providers import CPU
 from ort_ops.runtime.builtin import load_backend
 from tests import program_cases
 from tests.cpu import replay
@@ -84,6 +85,23 @@ def test_the_node_that_the_edits_start_from_runs(provider):
 def test_an_edited_node_is_refused(provider, node, cause):
     with pytest.raises(Exception, match=f"(?s)edited.*{cause}|{cause}.*edited"):
         run_node(provider, **node)
+
+
+def test_a_value_that_is_both_data_and_axes_is_refused_or_read_rightly(provider):
+    model = parse(
+        "(int64[1] x) => (int64[1] y) { y = ai.ort_ops.ReduceSum(x, x) }",
+        imports=', "ai.ort_ops": 1',
+    )
+    options = onnxruntime.SessionOptions()
+    options.register_custom_ops_library(ort_ops.get_library_path())
+    try:
+        session = onnxruntime.InferenceSession(
+            model.SerializeToString(), options, [provider], enable_fallback=0
+        )
+    except Exception as error:
+        assert provider != CPU and "both a tensor on the GPU and a shape or axes" in str(error)
+    else:
+        assert session.run(None, {"x": np.array([-1])})[0] == [-1]
 
 
 _MARKER = "planted_text"
