@@ -22,6 +22,8 @@ def folder() -> Path:
 def cached(key: str, build: Callable[[], bytes]) -> bytes:
     """What `build` returns. `key` must cover all that the result depends on."""
     path = folder() / hashlib.sha256(key.encode()).hexdigest()
+    if str(path).startswith("~"):  # No home: the working directory is not ours to load code from.
+        return build()
     with suppress(OSError):
         entry = path.read_bytes()
         payload = entry[_DIGEST_BYTES:]

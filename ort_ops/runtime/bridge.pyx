@@ -1,7 +1,8 @@
-# cython: language_level=3, c_string_encoding=utf8, c_string_type=bytes
+# cython: language_level=3
+# cython: c_string_type=bytes
+# cython: c_string_encoding=utf8
 """The custom-op library that ORT loads. It knows no op by name: Python plans, and this replays."""
 
-from cpython.exc cimport PyErr_SetInterrupt
 from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
 from cython.operator cimport dereference
 from libc.stdint cimport int64_t
@@ -18,6 +19,7 @@ from libcpp.vector cimport vector
 from ort_ops.runtime.foreign cimport *
 
 from contextlib import suppress
+from threading import get_ident, main_thread
 
 from ort_ops.errors import OrtOpsError
 from ort_ops.runtime.builtin import SCHEMAS

@@ -17,15 +17,29 @@ cdef enum:
 
 cdef list planners = []
 
+cdef extern from "Python.h":
+    int Py_AddPendingCall(int (*)(void*) except -1, void*)
+
+
+cdef int raise_pending(void* reference) except -1:
+    error = <object>reference
+    Py_XDECREF(<PyObject*>reference)
+    raise error
+
 
 cdef Status status_from(BaseException error) noexcept:
     cdef Status status
+    cdef bint on_main_thread = True
     try:
+        on_main_thread = get_ident() == main_thread().ident
         status = CreateStatus(FAIL, describe_error(error).encode(errors="replace"))
     except BaseException:  # Returning no status would read as success.
         status = CreateStatus(FAIL, "an error that could not be described")
-    if isinstance(error, KeyboardInterrupt):
-        PyErr_SetInterrupt()  # Or a caller who catches ORT's errors would swallow Ctrl-C.
+    # Raised again once ORT returns, or a caller who catches ORT's errors would swallow Ctrl-C and
+    # a signal handler's exit. Both handlers and pending calls run only on the main thread.
+    if on_main_thread and isinstance(error, (KeyboardInterrupt, SystemExit)):
+        if Py_AddPendingCall(raise_pending, <void*>error) == 0:
+            Py_INCREF(error)
     return status
 
 

@@ -1,3 +1,4 @@
+import os
 import subprocess
 from pathlib import Path
 
@@ -31,6 +32,15 @@ def test_a_cache_that_cannot_be_written_only_costs_compiles(tmp_path, monkeypatc
     (tmp_path / "file").touch()
     monkeypatch.setenv("ORT_OPS_CACHE_DIR", str(tmp_path / "file" / "cache"))
     assert [kernel_cache.cached("key", build) for build in (b"a".upper, b"b".upper)] == [b"A", b"B"]
+
+
+def test_an_account_with_no_home_keeps_no_cache_in_the_working_directory(tmp_path, monkeypatch):
+    for name in ("HOME", "XDG_CACHE_HOME", "ORT_OPS_CACHE_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(os, "getuid", lambda: 2**31 - 7)
+    monkeypatch.chdir(tmp_path)
+    assert kernel_cache.cached("key", b"a".upper) == b"A"
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_cached_kernel_is_not_built_again(tmp_path, monkeypatch):
@@ -74,6 +84,33 @@ except KeyboardInterrupt:
 """
     output = finish(start_python(code, provider, ORT_OPS_CACHE_DIR=tmp_path))
     assert output.split() == ["interrupted", "3"]
+
+
+@pytest.mark.parametrize(
+    ("name", "stop"), [("SIGTERM", "SystemExit"), ("SIGINT", "KeyboardInterrupt")]
+)
+def test_what_a_signal_handler_raises_while_planning_reaches_the_program_once(name, stop):
+    code = f"""
+import signal, time
+from ort_ops.runtime import builtin
+
+calls = []
+def handler(*arguments):
+    calls.append(arguments)
+    raise {stop}(7)
+signal.signal(signal.{name}, handler)
+builtin.load_backend = lambda on_gpu: signal.raise_signal(signal.{name})
+
+session = open_session("CPUExecutionProvider")
+try:
+    try:
+        session.run(None, feeds_of(3, 701))
+    except Exception:
+        time.sleep(0.1)
+except {stop} as error:
+    print(error, len(calls))
+"""
+    assert finish(start_python(code)).split() == ["7", "1"]
 
 
 def test_a_program_without_python_gets_a_status(tmp_path):
