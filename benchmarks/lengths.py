@@ -13,14 +13,16 @@ import torch
 from benchmarks.gpu import bind, open_session
 
 _LAYERS = {
-    "Softmax": "x{next} = Softmax<axis = -1>(x{n})",
-    "Add + Softmax": "s{n} = Add(x{n}, mask) x{next} = Softmax<axis = -1>(s{n})",
+    "Softmax": "p{n} = Softmax<axis = -1>(x{n})",
+    "Add + Softmax": "s{n} = Add(x{n}, mask) p{n} = Softmax<axis = -1>(s{n})",
 }
+# Stands for the MatMuls: without a stock node between them, the layers would fuse unequally.
+_BETWEEN = " x{next} = Softsign(p{n})"
 _COUNT = 12
 
 
 def model_of(layer: str) -> bytes:
-    body = "\n".join(layer.format(n=n, next=n + 1) for n in range(_COUNT))
+    body = "\n".join((layer + _BETWEEN).format(n=n, next=n + 1) for n in range(_COUNT))
     return onnx.parser.parse_model(
         f"""<ir_version: 10, opset_import: ["" : 20]>
         layers (float16[8, 12, 1, s] x0, float16[8, 1, 1, s] mask)
