@@ -110,16 +110,21 @@ class Editor:
                 values.append(scope.container.value_info.add(name=name))
                 values[0].metadata_props.add(key=functions.ADDED, value="1")
             for value in values:
-                if self._should_replace(value.type, scope.shape(name)):
+                if self._should_replace(value.type, scope.shape(name), scope.is_subgraph):
                     self._declare(value, known)
 
-    def _should_replace(self, declared: TypeProto, inferred: StaticShape | None) -> bool:
+    def _should_replace(
+        self, declared: TypeProto, inferred: StaticShape | None, in_subgraph: bool
+    ) -> bool:
         if not declared.tensor_type.elem_type:
             return True
         if inferred is None:
             return False
+        # Scan and Loop size their results by the shapes in their bodies.
+        if self._sharpen or in_subgraph or (shape := static_shape(declared)) is None:
+            return True
         # ORT checks a stock node's declared shape, but would fold a stale one of ours as it is.
-        return self._sharpen or not are_compatible(static_shape(declared), inferred)
+        return not are_compatible(shape, inferred)
 
     def _declare(self, value: ValueInfoProto, known: TypeProto) -> None:
         value.type.CopyFrom(known)

@@ -15,7 +15,7 @@ from onnx import (
 )
 
 from ort_ops.graph.files import LARGE_TENSOR_BYTES, is_external
-from ort_ops.graph.traversal import Container, graphs, input_names, nested
+from ort_ops.graph.traversal import Container, graphs, input_names, nested, stock_op, subgraphs
 
 # Below this IR version an initializer is a constant even when it is listed as an input.
 OVERRIDABLE_SINCE_IR = 4
@@ -64,6 +64,18 @@ def infer_types(model: ModelProto) -> GraphProto:
         return shape_inference.infer_shapes(light).graph
     # Whether the model is valid is for ORT to say. Declared types are enough to go on with.
     return graph
+
+
+def has_shapeless_scan(typed: Container) -> bool:
+    """Whether a Scan's body has an output of unknown rank. ORT runs it only if it can infer one."""
+    return any(
+        not value.type.tensor_type.HasField("shape")
+        for container in nested(typed)
+        for node in container.node
+        if stock_op(node) == "Scan"
+        for _, body in subgraphs(node)
+        for value in body.output
+    )
 
 
 def declared_symbols(graph: GraphProto) -> set[str]:

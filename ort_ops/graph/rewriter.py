@@ -10,7 +10,7 @@ from ort_ops.graph import functions
 from ort_ops.graph.editor import Edit, Editor
 from ort_ops.graph.files import Source, open_model, refusing_broken_names
 from ort_ops.graph.fusion import FIRST_FUSED_OPSET, Fuser
-from ort_ops.graph.inference import OVERRIDABLE_SINCE_IR, infer_types
+from ort_ops.graph.inference import OVERRIDABLE_SINCE_IR, has_shapeless_scan, infer_types
 from ort_ops.graph.replacement import REPLACED, plain_node, reason_to_leave
 from ort_ops.graph.report import NodeReport, Report
 from ort_ops.graph.scope import Scope
@@ -82,18 +82,17 @@ class _Rewriter:
         self.reports: list[NodeReport] = []
         self.existing = functions.our_functions(model.functions)
         self.editor = Editor(model, settings.sharpen)
+        self.typed_roots = [infer_types(model), *roots(model)[1:]]
+        self.scan_needs_ranks = any(map(has_shapeless_scan, self.typed_roots))
 
     def run(self) -> tuple[NodeReport, ...]:
         model = self.model
         overridable = model.ir_version >= OVERRIDABLE_SINCE_IR
         # ORT inlines a function's nodes at the model's opset, whichever the function imports.
         opset = _opset(model)
-        for root in roots(model):
-            if isinstance(root, FunctionProto):
-                self._visit(Scope(root, root, opset, overridable), root, f"function {root.name}")
-            else:
-                typed = infer_types(model)
-                self._visit(Scope(root, typed, opset, overridable), typed, "")
+        for root, typed in zip(roots(model), self.typed_roots, strict=True):
+            location = f"function {root.name}" if isinstance(root, FunctionProto) else ""
+            self._visit(Scope(root, typed, opset, overridable), typed, location)
             self.editor.finish_root(root)
         self.editor.finish()
         return tuple(self.reports)
@@ -138,7 +137,11 @@ class _Rewriter:
     def _reason_to_leave(self, node: NodeProto, scope: Scope) -> str | None:
         if self._is_excluded(node):
             return "it is excluded"
-        return self.settings.obstacle or reason_to_leave(node, scope)
+        if reason := self.settings.obstacle or reason_to_leave(node, scope):
+            return reason
+        if self.scan_needs_ranks and scope.shape(node.output[0]) is None:
+            return "a Scan may need its shape, which only ONNX Runtime can infer"
+        return None
 
     def _is_excluded(self, node: NodeProto) -> bool:
         return not self.settings.exclude.isdisjoint((label(node), node.op_type))

@@ -58,7 +58,7 @@ class Scope:
         """
         self.container, self.opset = container, opset
         self._overridable, self._parent = overridable, parent
-        self.in_sequence_map = in_sequence_map
+        self.is_subgraph, self.in_sequence_map = parent is not None, in_sequence_map
         self.in_function: bool = (
             parent.in_function if parent else isinstance(container, FunctionProto)
         )

@@ -2,10 +2,12 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import ort_ops
 from ort_ops.providers import CPU
+from ort_ops.verification.arrays import run
 from tests.graph.support import (
     assert_runs_like_stock,
     assert_same_outputs,
@@ -118,3 +120,41 @@ def test_the_body_of_a_sequence_map_stays_stock():
     session = ort_ops.InferenceSession(model.SerializeToString(), providers=[CPU])
     assert "SequenceMap" in session.report.left[0].reason
     assert ort_ops.rewrite(model) == model
+
+
+def scan_of(data, body):
+    return f"y = Scan({data}) <num_scan_inputs = 1, body = b (float[] v) => (float[] o) {{{body}}}>"
+
+
+def run_with_our_library(rewritten, feeds):
+    options = onnxruntime.SessionOptions()
+    options.register_custom_ops_library(ort_ops.get_library_path())
+    return run(onnxruntime.InferenceSession(rewritten.SerializeToString(), options, [CPU]), feeds)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "expected"),
+    [
+        (f"{{ {scan_of('x', 'o = Softmax(v)')} }}", ["Softmax"]),
+        (f"<float[] p> {{ p = Softmax(x) {scan_of('p', 'o = Neg(v)')} }}", ["Softmax"]),
+        (f"{{ {scan_of('x', 'g = com.microsoft.Gelu(v) o = Softmax(g)')} }}", []),
+        (f"{{ g = com.microsoft.Gelu(x) p = Softmax(g) {scan_of('p', 'o = Neg(v)')} }}", []),
+    ],
+)
+def test_a_scan_whose_body_declares_no_shapes(nodes, expected):
+    model = parse(f"{CUBE} {nodes}", imports=', "com.microsoft" : 1')
+    assert kernels(model) == expected
+    feeds = random_feeds(model)
+    ours = run_with_our_library(ort_ops.rewrite(model), feeds)
+    assert_same_outputs(ours, run_stock(model, feeds), model)
+
+
+def test_a_loop_of_no_trips_keeps_the_shape_of_its_result():
+    model = parse("""(float[3,4] x, int64 trips) => (float[] y) {
+        y = Loop(trips, "") <body = b (int64 i, bool go) => (bool again, float[a,b] p) {
+            again = Identity(go)
+            p = Softmax(x)
+        }>
+    }""")
+    feeds = {"x": np.ones((3, 4), np.float32), "trips": np.array(0)}
+    assert run_with_our_library(ort_ops.rewrite(model), feeds)["y"].shape == (0, 3, 4)
