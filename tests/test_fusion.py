@@ -292,6 +292,15 @@ STOCK_FUSIONS = {
         "float[a,b,4] y",
         "m = MatMul(x, k) l = Div(m, two) p = Softmax(l) s = Mul(p, two) y = MatMul(s, x)",
     ),
+    "DynamicQuantizeMatMul": graph(
+        ROWS,
+        "float[a,4] y",
+        """q, s, z = DynamicQuantizeLinear(x) k = Mul(s, two) m = MatMulInteger(q, w, z, wz)
+           f = Cast<to = 1>(m) g = Mul(f, k) l = Add(c, g) y = Softmax(l)""",
+        w=np.ones((4, 4), np.int8),
+        wz=np.int8(0),
+        c=ones(4),
+    ),
     "FusedConv": graph(
         "float[a,2,b,c] x",
         "float[a,3,b,c] y",

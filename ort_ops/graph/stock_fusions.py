@@ -23,6 +23,8 @@ def stock_fuses(node: NodeProto, scope: Scope) -> bool:
     reader = scope.only_reader(node.output[0])
     after = None if reader is None else reader.op_type
 
+    if _ends_integer_product(node, scope):
+        return True
     if op in ("Relu", "Clip"):
         return before in ("Conv", "Gemm", "BatchNormalization")
     if op in ("Add", "Mul") and before == "Conv" and constants:
@@ -70,6 +72,19 @@ def _private_writer(name: str, scope: Scope) -> str | None:
     """The op that writes a value which has just one reader."""
     writer = scope.writer(name)
     return None if writer is None or scope.only_reader(name) is None else writer.op_type
+
+
+def _ends_integer_product(node: NodeProto, scope: Scope) -> bool:
+    """Whether it is the cast, scale or bias of a MatMul as dynamic quantization writes it."""
+    steps = ["Add", "Mul", "Cast", "MatMulInteger"]
+    if node.op_type not in steps[:-1]:
+        return False
+    if node.op_type == "Add" and not any(map(scope.is_constant, node.input)):
+        return False
+    first, *rest = steps[steps.index(node.op_type) + 1 :]
+    return any(
+        _follows(node, [(position, first), *((0, op) for op in rest)], scope) for position in (0, 1)
+    )
 
 
 def _ends_normalization(node: NodeProto, scope: Scope) -> bool:
