@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, TensorProto
 
 from ort_ops.errors import OrtOpsError
-from ort_ops.graph.traversal import nested, roots
+from ort_ops.graph.traversal import Container, nested
 
 # Anything that shape inference or folding could want to read is far smaller than this.
 LARGE_TENSOR_BYTES = 1 << 14
@@ -98,7 +98,9 @@ def is_external(tensor: TensorProto) -> bool:
 
 
 def tensors(model: ModelProto) -> Iterator[TensorProto]:
-    for root in roots(model):
+    # Our functions too: `onnx.save` can move their constants to external data.
+    roots: list[Container] = [model.graph, *model.functions]
+    for root in roots:
         for container in nested(root):
             if isinstance(container, GraphProto):
                 yield from container.initializer

@@ -9,13 +9,21 @@ import onnx
 import onnxruntime as ort
 import pytest
 
+import ort_ops
 from ort_ops.cli import conformance
 from ort_ops.cli.bench import judge
 from ort_ops.providers import CPU, cuda_problem
 from ort_ops.runtime import bridge
 from ort_ops.verification.timing import Spread, time_in_turn
 from tests.graph.test_irregular_models import with_sparse_bias
-from tests.tools.models import INEXACT_FEEDS, classifier, inexact_in_stock, parse, sabotaged
+from tests.tools.models import (
+    INEXACT_FEEDS,
+    classifier,
+    inexact_in_stock,
+    parse,
+    sabotaged,
+    with_weights,
+)
 
 IDS = np.arange(6).reshape(2, 3)
 PLAIN = "(float[N] x) => (float[N] y) { y = Relu(x) }"
@@ -109,6 +117,15 @@ def test_rewrite_and_undo(cli, external, opset):
     for tensor in back.graph.initializer:
         tensor.ClearField("data_location")
     assert back == classifier(opset)
+
+
+def test_rewrite_copies_the_external_constants_of_our_functions(cli):
+    model = parse("(float[N] x) => (float[N] y) { s = Mul(x, k) y = Softmax(s) }")
+    model = ort_ops.rewrite(with_weights(model, k=np.array(2, np.float32)))
+    onnx.save(model, "a.onnx", save_as_external_data=True, size_threshold=0, convert_attribute=True)
+    Path("out").mkdir()
+    assert cli("rewrite", "a.onnx", "-o", "out/b.onnx").status == 0
+    assert cli("verify", "out/b.onnx").status == 0
 
 
 @pytest.mark.parametrize(
