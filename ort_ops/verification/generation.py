@@ -41,11 +41,12 @@ def generate_feeds(
         # A decoder's mask covers its cache and its new tokens, even when named "past + 1".
         if name.startswith("total_seq") or name.startswith("past_sequence_length +"):
             sizes[name] = sizes.get("past_sequence_length", 0) + sizes.get("sequence_length", 1)
-    random = np.random.default_rng(seed)
-    return {
-        name: _values(value, shapes[name] if name in shapes else _shape(value, sizes), random)
+    sized = [
+        (value, shapes[name] if name in shapes else _shape(value, sizes))
         for name, value in inputs.items()
-    }
+    ]
+    random, length = np.random.default_rng(seed), _sequence_length(sized)
+    return {str(value.name): _values(value, shape, length, random) for value, shape in sized}
 
 
 def _default_size(name: str, axis: int, rank: int) -> int:
@@ -71,7 +72,18 @@ def _shape(value: ir.Value, sizes: Mapping[str, int]) -> Shape:
     )
 
 
-def _values(value: ir.Value, shape: Shape, random: np.random.Generator) -> np.ndarray:
+def _sequence_length(inputs: list[tuple[ir.Value, Shape]]) -> int:
+    """The least of the dynamic sizes that follow a batch, so that it fits every input."""
+    sizes = (
+        size
+        for value, shape in inputs
+        for dim, size in list(zip(value.shape or (), shape, strict=False))[1:]
+        if size and not is_fixed(dim)
+    )
+    return min(sizes, default=1)
+
+
+def _values(value: ir.Value, shape: Shape, length: int, random: np.random.Generator) -> np.ndarray:
     name = str(value.name).lower()
     if not isinstance(value.type, ir.TensorType):
         raise InvalidInputError(f"input {value.name!r} is not a tensor, so cannot be generated")
@@ -84,7 +96,11 @@ def _values(value: ir.Value, shape: Shape, random: np.random.Generator) -> np.nd
         if len(shape) > 1:
             values[1:, ..., shape[-1] - shape[-1] // 4 :] = 0
     elif value.type.dtype.is_floating_point():
-        values = random.standard_normal(shape, np.float32)
+        # A speed or a temperature that is tiny or negative makes a run endless or meaningless.
+        is_factor = shape in ((), (1,)) or (len(shape) == 1 and "scale" in name)
+        values = np.ones(shape) if is_factor else random.standard_normal(shape, np.float32)
+    elif "length" in name and value.shape and len(shape) == 1 and not is_fixed(value.shape[0]):
+        values = np.full(shape, length)
     elif "position" in name and shape:
         values = np.broadcast_to(np.arange(shape[-1]), shape)
     elif any(word in name for word in ("token_type", "segment", "use_cache")):

@@ -57,6 +57,12 @@ def test_scalars_strings_and_weights_listed_as_inputs():
     assert [type(text) for text in feeds["text"]] == [str, str]
 
 
+def test_a_speech_models_lengths_and_factors_are_valid():
+    inputs = "int64[batch, phonemes] text, int64[batch] lengths, float[3] scales, float[1] speed"
+    feeds = generate(f"{inputs}, int32[1] max_length", {"batch": 2, "phonemes": 9})
+    assert [x.tolist() for x in feeds.values()][1:] == [[9, 9], [1, 1, 1], [1], [1]]
+
+
 def test_the_seed_decides_the_values():
     first, again, other = (generate("float[9] x", seed=seed)["x"].tolist() for seed in (1, 1, 2))
     assert first == again != other
