@@ -107,7 +107,7 @@ class _UserOp:
     def create(self, node: Node) -> Planner:
         attributes = {each.name: each.read(node.attributes) for each in self.attributes}
         call = partial(self.function, **attributes)
-        body = call if self.fills_outputs else partial(self._copy_results, call)
+        body = partial(self._fill if self.fills_outputs else self._copy_results, call)
         shapes = self.shapes
         if shapes is not None:
             wanted = inspect.signature(shapes).parameters
@@ -141,6 +141,16 @@ class _UserOp:
                 body(*map(operator.call, makers, addresses))
 
         return Plan(output_shapes, [], callback=callback)
+
+    def _fill(self, call: Callable[..., Any], *arrays: Any) -> None:
+        # A result that is returned instead of stored would leave the output uninitialised.
+        if (returned := call(*arrays)) is None:
+            return
+        for result in returned if isinstance(returned, tuple) else (returned,):
+            if id(result) not in map(id, arrays[self.input_count :]):
+                raise InvalidNodeError(
+                    "the function takes outputs to fill, so it must return None or those outputs"
+                )
 
     def _copy_results(self, call: Callable[..., Any], *arrays: Any) -> None:
         results = self._one_per_output(call(*arrays[: self.input_count]), "the function")

@@ -194,6 +194,7 @@ def test_an_exception_is_an_error_from_run_and_the_session_survives(provider):
     [
         (lambda x: x[0], None, r"returned shape \[3\] for an output of shape \[2, 3\]"),
         (lambda x: None, None, "returned None"),
+        (lambda x, y: x * 2, None, "takes outputs to fill"),
         (lambda x: x, lambda x: (-1, 3), "not a shape"),
         (lambda x: x, lambda x: 6, "not a shape"),
         (lambda x, y: x.fill(0), None, "read-only"),
