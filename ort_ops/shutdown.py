@@ -19,7 +19,25 @@ _POLL_SECONDS = 0.001
 
 
 def finish_runs_at_exit(session_class: type) -> None:
-    atexit.register(_finish_runs, session_class)
+    atexit.register(_LastHandler(session_class))
+
+
+class _LastHandler:
+    """Acts when `atexit` drops it, which is after every handler has been called.
+
+    Those registered before it are called after it, and may need a worker thread's runs.
+    """
+
+    def __init__(self, session_class: type) -> None:
+        self._session_class = session_class
+        self._exiting = False  # A forked child may drop the handlers without calling them.
+
+    def __call__(self) -> None:
+        self._exiting = True
+
+    def __del__(self) -> None:
+        if self._exiting:
+            _finish_runs(self._session_class)
 
 
 def _finish_runs(session_class: Any) -> None:

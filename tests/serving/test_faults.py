@@ -113,6 +113,22 @@ except {stop} as error:
     assert finish(start_python(code)).split() == ["7", "1"]
 
 
+def test_an_earlier_exit_handler_may_wait_for_a_workers_run():
+    code = """
+import atexit, queue, threading
+
+jobs, results = queue.Queue(), queue.Queue()
+atexit.register(lambda: (jobs.put(feeds_of(3, 701)), print(results.get(timeout=60).shape)))
+session = open_session("CPUExecutionProvider")
+
+def work():
+    feeds = jobs.get()
+    results.put(session.run(None, feeds)[0])
+threading.Thread(target=work, daemon=True).start()
+"""
+    assert finish(start_python(code)).strip() == "(3, 701)"
+
+
 def test_a_program_without_python_gets_a_status(tmp_path):
     libraries = list(Path(onnxruntime.capi.__path__[0]).glob("libonnxruntime.so*"))
     if not libraries:
