@@ -14,6 +14,8 @@ from ort_ops.ops.program import DOMAIN
 
 DOMAIN_VERSION = 1
 OVERLOADS_SINCE_IR = 10
+# `onnx.checker` refuses a model with more.
+MAX_FUNCTIONS = 10_000
 
 # Keys in `metadata_props`.
 ORIGINAL_IR_VERSION = "ort_ops.ir_version"

@@ -82,7 +82,12 @@ class _Rewriter:
         self.reports: list[NodeReport] = []
         self.existing = functions.our_functions(model.functions)
         self.editor = Editor(model, settings.sharpen)
-        self.typed_roots = [infer_types(model), *roots(model)[1:]]
+        # The ops' shared definitions are counted ahead.
+        self.spare_functions = functions.MAX_FUNCTIONS - len(model.functions) - len(REPLACED)
+        self.typed_roots = roots(model)
+        # Inference is quadratic in the functions, of which a rewritten model has many.
+        if any(stock_op(node) in REPLACED for node in all_nodes(model)):
+            self.typed_roots[0] = infer_types(model)
         self.scan_needs_ranks = any(map(has_shapeless_scan, self.typed_roots))
 
     def run(self) -> tuple[NodeReport, ...]:
@@ -121,6 +126,7 @@ class _Rewriter:
                 edit = Edit(plain_node(node, scope), [position], position)
                 reason = unfused or "it has no neighbour that is worth fusing"
             edits.append(edit)
+            self.spare_functions -= not scope.in_function
             members = [scope.nodes[member] for member in edit.members]
             self.reports.append(_report(edit.call, members, reason, location))
         self.editor.apply(scope, edits)
@@ -141,6 +147,8 @@ class _Rewriter:
             return reason
         if self.scan_needs_ranks and scope.shape(node.output[0]) is None:
             return "a Scan may need its shape, which only ONNX Runtime can infer"
+        if self.spare_functions <= 0 and not scope.in_function:
+            return f"ONNX allows a model only {functions.MAX_FUNCTIONS:,} functions"
         return None
 
     def _is_excluded(self, node: NodeProto) -> bool:

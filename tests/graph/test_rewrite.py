@@ -6,6 +6,7 @@ import onnxruntime as ort
 import pytest
 
 import ort_ops
+from ort_ops.graph.functions import MAX_FUNCTIONS
 from ort_ops.ops.program import DOMAIN, MAX_RANK
 from ort_ops.providers import CPU
 from tests.graph.support import (
@@ -286,3 +287,11 @@ def test_no_constant_is_left_for_ort_to_warn_of(capfd):
     options.register_custom_ops_library(ort_ops.get_library_path())
     ort.InferenceSession(rewritten.SerializeToString(), options, providers=[CPU])
     assert "Removing initializer" not in capfd.readouterr().err
+
+
+def test_a_model_keeps_within_onnxs_limit_on_functions():
+    count = MAX_FUNCTIONS + 1
+    nodes = " ".join(f"v{n + 1} = Softmax(v{n})" for n in range(count))
+    rewritten = ort_ops.rewrite(parse(f"(float[a] v0) => (float[a] v{count}) {{ {nodes} }}"))
+    onnx.checker.check_model(rewritten)
+    assert MAX_FUNCTIONS - 10 < len(rewritten.functions) <= MAX_FUNCTIONS
