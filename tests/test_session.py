@@ -256,7 +256,7 @@ def test_a_library_in_the_users_options_carries_over(provider, monkeypatch):
     import onnxruntime_extensions
 
     # Stands in for a library that we have never heard of.
-    monkeypatch.setattr("ort_ops.session_options._EXTENSIONS_DOMAINS", frozenset())
+    monkeypatch.setattr("ort_ops.session_options.EXTENSIONS_DOMAINS", frozenset())
     options = ort.SessionOptions()
     options.register_custom_ops_library(onnxruntime_extensions.get_library_path())
     model = upper_case_model("ai.onnx.contrib")
