@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from ort_ops.cuda import launches
+from ort_ops.cuda.schedule import Schedule
 from ort_ops.ops.dtypes import FLOATS
 from ort_ops.ops.elementwise import ELEMENTWISE
 from ort_ops.ops.program import INPUT_TYPES, Program, Step
@@ -124,6 +125,12 @@ def test_a_gather_index_out_of_range_gives_nan(machine):
 def test_long_sums_do_not_drift(machine, shape):
     case = single("ReduceSum", "float32", shape, int(shape[0] == 1))
     machine.check(case, inputs=[np.full(shape, 0.1, "float32")])
+
+
+def test_sums_of_many_parts_do_not_drift(machine):
+    schedule = Schedule("COLUMNS", 1, 2, 1, 32, 2500, "GRID")
+    case = single("ReduceSum", "float32", (5000, 32), 0)
+    machine.check(case, schedule, inputs=[np.full((5000, 32), 1.03, "float32")])
 
 
 def _random_case(rng):

@@ -21,7 +21,7 @@ BUGS = {
     "no barrier in a cluster": ("columns-cluster", "  cluster_barrier();", ""),
     "a block that has not started": ("rows-cluster", "if (Round == 0) cluster_await_start();", ""),
     "a copy still in flight": ("tiles-thread", "  finish_copies();", ""),
-    "a part left out": ("columns-grid", "p < parts; p +=", "p + 1 < parts; p +="),
+    "a part left out": ("columns-grid", "p < end; p +=", "p + 1 < end; p +="),
     "a slot of the wrong row": ("slabs-block", "= shared[first + e]", "= shared[first]"),
 }
 

@@ -14,8 +14,9 @@ from ort_ops.cuda.source import header, kernel_source
 from ort_ops.errors import OrtOpsError
 from ort_ops.ops.dtypes import FLOATS, ITEMSIZE
 from ort_ops.ops.lowering import lower
+from ort_ops.ops.program import Program, Step
 from tests.cuda.regime_cases import REGIMES
-from tests.program_cases import fused, single
+from tests.program_cases import Case, fused, single
 
 DEVICES = {
     "sm_75": Limits(75, 40, 1024, 1, 64 << 10),
@@ -45,6 +46,11 @@ def many_cases():
         for shape in ((5, 700, inner), (150, 90, inner), (20, 3000, inner)):
             yield fused(shape, 1, "float16")["confidence"]
             yield single("Softmax", "float16", shape, 1)
+    additions = [Step("Add", (11 + n if n else 0, n + 1)) for n in range(11)]
+    steps = (*additions, Step("Softmax", (22,), (2,)))
+    yield Case(Program(("float64",) * 12, steps, (23,)), ((129, 127, 47),) * 12)
+    gather = Program(("float32", "int64"), (Step("GatherElements", (0, 1), (1,)),), (2,))
+    yield Case(gather, ((64, 502570), (64, 1)))
     for entry in cases.sweep(0, 3000, 1 << 36):
         yield single(entry.op, entry.dtype, entry.shape, *entry.axes)
         if entry.dtype in FLOATS and len(entry.axes) == 1:

@@ -89,10 +89,7 @@ DEVICE void fold_elements(Chunk& chunk, const Softmaxes& softmaxes, States<Reduc
     chunk.each_element([&](auto& item, int e, int slot, Index position) {
       accumulate(item, e, element_of(item, e, softmaxes), position, into.of_row[slot]);
     });
-    if constexpr (Reductions::ROUNDS) {
-#pragma unroll
-      for (int slot = 0; slot < SLOTS; slot++) totals.of_row[slot].merge(subtotals.of_row[slot]);
-    }
+    if constexpr (Reductions::ROUNDS) totals.merge(subtotals.of_row);
   });
   collect(totals, states);
   if constexpr (MAPPING == SLABS) {

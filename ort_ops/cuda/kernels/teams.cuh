@@ -8,6 +8,11 @@ constexpr int WARP = 32;
 template <class State, int Count = ROWS_PER_THREAD>
 struct States {
   State of_row[Count];
+
+  DEVICE void merge(const State* others) {
+#pragma unroll
+    for (int r = 0; r < Count; r++) of_row[r].merge(others[r]);
+  }
 };
 
 template <class State>
@@ -114,11 +119,19 @@ DEVICE uint32 part(const Arguments& arguments) {
 // Merges the states that the parts left at `first[part * stride]`, always in the same order.
 template <class State>
 DEVICE void merge_parts(States<State>& states, const State* first, Index stride, uint32 parts) {
-  states = {};
+  // A lane takes them in groups, which keeps a sum's chain of roundings short however many there are.
+  uint32 span = 64 * Team::lanes();
+  auto merge_group = [&](uint32 start) {
+    States<State> group = {};
+    uint32 end = SPREAD == GRID ? minimum(parts, start + span) : parts;
 #pragma unroll 4
-  for (uint32 p = Team::lane(); p < parts; p += Team::lanes()) {
-#pragma unroll
-    for (int r = 0; r < ROWS_PER_THREAD; r++) states.of_row[r].merge(first[p * stride + r]);
+    for (uint32 p = start + Team::lane(); p < end; p += Team::lanes()) group.merge(first + p * stride);
+    return group;
+  };
+  states = merge_group(0);
+  if constexpr (SPREAD == GRID) {
+#pragma unroll 1
+    for (uint32 start = span; start < parts; start += span) states.merge(merge_group(start).of_row);
   }
   Team::merge(states);
 }

@@ -1,6 +1,6 @@
 """Short rows and small slabs that do not fill vectors: many of them go through shared memory."""
 
-from ort_ops.cuda.regimes.work import Work, ceil_div, ceil_pow2, floor_pow2
+from ort_ops.cuda.regimes.work import WORKSPACE_BYTES, Work, ceil_div, ceil_pow2, floor_pow2
 from ort_ops.cuda.schedule import Schedule
 
 _BLOCK = 128
@@ -51,5 +51,6 @@ def schedule(work: Work) -> Schedule:
     if teams >= inner:
         # Whole turns of the block, or nearly.
         slabs = max(1, round(slabs * inner / teams)) * teams // inner
+    slabs = min(slabs, max(1, WORKSPACE_BYTES // slab_bytes))
     items = min(most if work.holds else min(most, 8), max(2, ceil_pow2(ceil_div(length, lanes))))
     return Schedule("TILES", 1, items, lanes, teams, tile_rows=slabs * inner)

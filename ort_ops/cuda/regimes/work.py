@@ -91,6 +91,8 @@ class Work:
     ) -> tuple[int, Spread]:
         """Parts for rows that are streamed. Unsplit, `blocks` blocks of `block_rows` rows each
         would cover the problem, and each of their `threads` would take `chunks` turns."""
+        if not self.traits.rounds:  # Nothing walks the row.
+            return 1, "BLOCK"
         processors, cluster = self.limits.processors, self._cluster_limit(block_rows)
         if (
             self.holds
@@ -107,8 +109,10 @@ class Work:
             parts = min(chunks, at_once // blocks)
         needed = ceil_div(chunks, _MAX_CHUNKS)
         if needed > parts:
-            # Several full waves, so that the last, which leaves processors idle, matters little.
-            parts = max(needed, min(chunks // 4, 16 * processors // blocks))
+            # Several full waves, so that the last, which leaves processors idle, matters little,
+            # but not so many parts that merging them takes long.
+            waves = min(chunks // 4, 16 * processors // blocks, 128 * threads // block_rows)
+            parts = max(needed, waves)
         if parts == 1:
             return 1, "BLOCK"
         input_bytes = self.rows * self.length * min(self.traits.itemsizes[0], self.itemsize)
