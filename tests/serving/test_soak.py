@@ -6,8 +6,9 @@ import json
 import sys
 
 import numpy as np
+import onnxruntime
 
-from ort_ops.providers import CUDA
+from ort_ops.providers import CUDA, cuda_problem
 from ort_ops.runtime import bridge
 from tests.graph.support import parse
 from tests.serving.support import feeds_of, finish, open_session, start_python
@@ -53,11 +54,18 @@ def soak_shapes(provider):
     print(json.dumps([readings[1], readings[-1]]))
 
 
-def soak_sessions(provider):
+def soak_stock_sessions(provider):
+    """What ONNX Runtime and NVIDIA's libraries keep of a session that does next to nothing."""
+    model = parse("(float[n, m] x) => (float[n, m] y) { y = Neg(x) }").SerializeToString()
+    cuda_problem()  # Loads those libraries.
+    soak_sessions(provider, lambda name: onnxruntime.InferenceSession(model, providers=[name]))
+
+
+def soak_sessions(provider, create=open_session):
     readings = []
     for count in (100, 900):
         for _ in range(count):
-            open_session(provider).run(None, feeds_of(3, 701))
+            create(provider).run(None, feeds_of(3, 701))
         readings.append(memory_in_use(provider))
     print(json.dumps(readings))
 
@@ -68,14 +76,15 @@ def growth(soak, provider):
     return [late - early for early, late in zip(before, after, strict=True)]
 
 
-def assert_flat(soak, provider):
-    heap, blocks, gpu = growth(soak, provider)
+def assert_flat(heap, blocks, gpu):
     assert heap < MEGABYTE and blocks < 500 and gpu < 4 * MEGABYTE, (heap, blocks, gpu)
 
 
 def test_many_shapes(provider, gpu_to_itself):
-    assert_flat("soak_shapes", provider)
+    assert_flat(*growth("soak_shapes", provider))
 
 
 def test_many_sessions(provider, gpu_to_itself):
-    assert_flat("soak_sessions", provider)
+    ours, stock = (growth(soak, provider) for soak in ("soak_sessions", "soak_stock_sessions"))
+    print("ours", ours, "stock", stock)
+    assert_flat(*(mine - max(theirs, 0) for mine, theirs in zip(ours, stock, strict=True)))

@@ -45,22 +45,23 @@ def _held(work: Work, vector: int) -> Schedule | None:
     if work.is_small and length <= 256:
         most = min(most, 4)
     elif vector > 1:
-        # Eight vectors of float64 exponentials would spill.
-        most = min(most, 8 if length > 16 and work.traits.score_bytes < 8 else 4)
+        most = min(most, 8 if length > 16 else 4)
     elif 16 < length <= 128:
         most = min(most, 8)
     threads = ceil_div(length, most)
     line = LINE_BYTES // (vector * work.itemsize)
-    narrowest = max(1, min(4 if work.is_small else 16, line // 2))
+    narrowest = max(1, min(8, line // 4) if work.is_small else min(16, line // 2))
     teams = _teams(work, vector, max(floor_pow2(_BLOCK // threads), min(line, 32)))
     largest = _largest_block(work, vector, LARGE_BLOCK)
     if threads * teams > largest >= threads * narrowest and teams > narrowest:
-        teams = _teams(work, vector, narrowest)
+        teams = floor_pow2(largest // threads) if work.is_small else _teams(work, vector, narrowest)
     parts, spread = work.hold(threads * teams, largest, teams * vector)
     lanes = ceil_div(ceil_div(length, parts), most)
-    # Where threads take single elements, a second read from the cache beats a cluster's mail.
-    most_parts = 1 if teams >= WARP and work.fills_device(work.rows // teams) else 4
-    if lanes * teams > largest or (vector == 1 and parts > most_parts):
+    if lanes * teams > largest or (vector == 1 and parts > 4):
+        return None
+    # With single elements or float64, a second read from the cache beats a cluster's mail.
+    is_costly = teams >= WARP if vector == 1 else work.traits.score_bytes == 8
+    if parts > 1 and is_costly and work.fills_device(work.rows // (teams * vector)):
         return None
     items = min(most, ceil_pow2(ceil_div(length, parts * lanes)))
     return _schedule(vector, items, lanes, teams, parts, spread)
@@ -70,7 +71,12 @@ def _streamed(work: Work, vector: int) -> Schedule:
     columns = work.rows // vector
     is_light = vector * work.state_bytes <= 16 and columns <= 64 and not work.is_small
     most = 8 if work.is_narrow(vector) or is_light else 4
-    if vector == 1 and work.is_narrow(vector) and work.length > 128 and not work.holds:
+    if (
+        vector == 1
+        and work.itemsize < 8
+        and work.length > 128
+        and not (work.holds or work.is_small)
+    ):
         most = 16
     items = min(most, work.most_items(vector, across=True), ceil_pow2(work.length))
     chunks = ceil_div(work.length, items) if work.traits.rounds else 1

@@ -34,7 +34,7 @@ def schedule(work: Work) -> Schedule:
     most = work.most_items(1)
     slab_bytes = length * inner * work.dense_bytes
     # Merging narrow elements' indices costs as much as reading them, so fewer lanes share a row.
-    merges_slowly = not work.holds and inner > 1 and work.state_bytes > 2 * work.itemsize
+    merges_slowly = not work.holds and inner > 1 and work.itemsize <= 2 and work.state_bytes > 4
     # Smaller tiles where there would be too few to hide one another's waits.
     even_share = work.rows * length * work.dense_bytes // (12 * work.limits.processors)
     tile_bytes = _TILE_BYTES * (1 + (work.holds or merges_slowly))
