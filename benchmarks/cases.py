@@ -2,7 +2,7 @@
 
 import csv
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import exp, log, prod
 from pathlib import Path
 
@@ -119,6 +119,17 @@ def listed() -> list[OpCase]:
             )
             for row in csv.DictReader(file)
         ]
+
+
+def tenfold() -> list[OpCase]:
+    """The listed cases of 16 to 35 million elements, their longest dimension ten times over."""
+    cases = []
+    for case in listed():
+        if 16e6 <= prod(case.shape) <= 35e6:
+            shape = list(case.shape)
+            shape[shape.index(max(shape))] *= 10
+            cases.append(replace(case, shape=tuple(shape)))
+    return cases
 
 
 def patterns() -> list[PatternCase]:

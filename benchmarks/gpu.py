@@ -207,7 +207,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("suites", nargs="+", choices=["shapes", "patterns", "sweep"])
+    parser.add_argument("suites", nargs="+", choices=["shapes", "patterns", "sweep", "tenfold"])
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
     parser.add_argument("--seed", type=int, default=0, help="of the sweep")
     parser.add_argument("--count", type=int, default=300, help="cases in the sweep")
@@ -220,6 +220,7 @@ def main() -> None:
     suites = {
         "shapes": cases.listed,
         "patterns": cases.patterns,
+        "tenfold": cases.tenfold,
         "sweep": partial(cases.sweep, arguments.seed, arguments.count),
     }
     chosen = {name: suites[name]() for name in arguments.suites}
