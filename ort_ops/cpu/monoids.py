@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from ort_ops.cpu.functions import maximum
-from ort_ops.cpu.values import Value, at_least, constant, select
+from ort_ops.cpu.values import Value, at_least, at_most, constant, select
 from ort_ops.ops.dtypes import FLOATS, ITEMSIZE, SIGNED, compute_type
 from ort_ops.ops.problem import Node
 
@@ -84,20 +84,29 @@ class FloatSum(Monoid):
         return self.merge(state, [_once(x, fresh)])
 
     def promote(self, state: State, segment_start: Value) -> State:
-        return [state[0].astype("float64")] if self.long_rows else state
+        return [value.astype("float64") for value in state] if self.long_rows else state
 
     def result(self, total: State) -> Value:
         return total[0].astype(self.dtype)
 
 
-class Count(FloatSum):
-    """How many elements are true, as a float."""
+class SumBesideLargest(FloatSum):
+    """Of numbers from 0 up: the sum of all but the largest, and that one."""
 
     def identity(self) -> State:
-        return [constant(0, _integer_as_wide_as(self.dtype))]
+        return super().identity() * 2
+
+    def merge(self, left: State, right: State) -> State:
+        return self._admit([left[0] + right[0], left[1]], right[1])
 
     def add(self, state: State, x: Value, index: Value, fresh: Value | None) -> State:
-        return super().add(state, x.astype(state[0].dtype), index, fresh)
+        return self._admit(state, _once(x, fresh))
+
+    @staticmethod
+    def _admit(state: State, x: Value) -> State:
+        rest, largest = state
+        # In this order a NaN goes to the sum, where it stays.
+        return [rest + at_most(x, largest), at_least(largest, x)]
 
 
 class IntegerSum(Monoid):

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from ort_ops.cpu.control import stack_array
 from ort_ops.cpu.functions import log1p, reciprocal, softmax_exp
 from ort_ops.cpu.mappings import Fold, Mapping
-from ort_ops.cpu.monoids import Count, FloatSum, Peak, State
+from ort_ops.cpu.monoids import FloatSum, Peak, State, SumBesideLargest
 from ort_ops.cpu.partials import Partials
 from ort_ops.cpu.sites import Site
 from ort_ops.cpu.steps import evaluate
-from ort_ops.cpu.values import Value, at_least, select
+from ort_ops.cpu.values import Value, at_least
 from ort_ops.cpu.variant import STASH_BYTES, Stash
 from ort_ops.ops.dtypes import ITEMSIZE, compute_type
 
@@ -17,8 +17,8 @@ from ort_ops.ops.dtypes import ITEMSIZE, compute_type
 class Softmax:
     """A row's statistics are its peak and the sum of exp(x - peak).
 
-    LogSoftmax keeps that sum in two terms, the values below 1 and the count of those at 1,
-    because 1 + 1e-8 would round to 1 and lose the peak's own result.
+    LogSoftmax keeps the peak's own term apart from that sum, because 1 + 1e-8 would round to 1
+    and lose the peak's result.
     """
 
     def __init__(self, mapping: Mapping, position: int) -> None:
@@ -27,6 +27,7 @@ class Softmax:
         self._node = self._body.nodes[position]
         self._is_log = self._node.op == "LogSoftmax"
         self._dtype = dtype = compute_type(self._node.dtype)
+        self._sum = (SumBesideLargest if self._is_log else FloatSum)(dtype, self._variant.long_rows)
         self._stack = stack_array(dtype, STASH_BYTES // ITEMSIZE[dtype])
         self._stashes = self._variant.stash is not Stash.NOWHERE
         self._stashes_input = self._stashes and not self._variant.input_is_plain
@@ -38,14 +39,10 @@ class Softmax:
         """Finds the statistics of this task's segments."""
         mapping, long_rows = self._mapping, self._variant.long_rows
         (peaks,) = mapping.fold(Fold([Peak(self._dtype, long_rows)], self._first_pass))
-        monoids = [FloatSum(self._dtype, long_rows)]
-        if self._is_log:
-            monoids.append(Count(self._dtype, long_rows))
-        sums = mapping.fold(Fold(monoids, lambda site: self._second_pass(site, *peaks.get(site))))
+        terms = Fold([self._sum], lambda site: self._second_pass(site, *peaks.get(site)))
+        (sums,) = mapping.fold(terms)
         for site in mapping.rows():
-            statistics = peaks.get(site)
-            for monoid, table in zip(monoids, sums, strict=True):
-                statistics.append(monoid.result(table.get(site)))
+            statistics = peaks.get(site) + [total.astype(self._dtype) for total in sums.get(site)]
             if self._variant.split:
                 self._partials.save(site, statistics)
             else:
@@ -83,10 +80,7 @@ class Softmax:
         self._prefetch(site)
         shifted = (self._unstash(site) if self._stashes_input else self._input(site.load)) - peak
         term = self._exp(shifted)
-        if self._is_log:
-            at_peak = term == 1
-            return [select(at_peak, 0, term), at_peak]
-        if self._stashes:
+        if self._stashes and not self._is_log:
             self._stash(site, term, replacing=self._stashes_input)
         return [term]
 
@@ -101,21 +95,17 @@ class Softmax:
                 site.prefetch(operand, 0)
 
     def _normalizer(self, statistics: State) -> State:
-        peak, total, *at_peak = statistics
-        return [peak, log1p(total + (at_peak[0] - 1)) if self._is_log else reciprocal(total)]
+        peak, total, *largest = statistics
+        return [peak, log1p(total + (largest[0] - 1)) if self._is_log else reciprocal(total)]
 
     def _merge(self, left: State, right: State) -> State:
         peak = at_least(left[0], right[0])
-        pairs = zip(self._rebased(left, peak), self._rebased(right, peak), strict=True)
-        return [peak, *(first + second for first, second in pairs)]
+        return [peak, *self._sum.merge(self._rebased(left, peak), self._rebased(right, peak))]
 
     def _rebased(self, statistics: State, peak: Value) -> State:
-        own_peak, total, *at_peak = statistics
+        own_peak, *sums = statistics
         factor = self._exp(own_peak - peak)
-        if not self._is_log:
-            return [total * factor]
-        kept = select(own_peak == peak, at_peak[0], 0)
-        return [(total + (at_peak[0] - kept)) * factor, kept]
+        return [total * factor for total in sums]
 
     def _input(self, load: Callable[[int], Value]) -> Value:
         return evaluate(self._body, self._node.inputs, load, {})[0]
