@@ -8,10 +8,13 @@ from numba.extending import intrinsic
 from ort_ops.cpu.control import Pointer
 from ort_ops.cpu.kernel import TileKernel
 from ort_ops.cpu.tiles import Tile, header_start
+from ort_ops.cpu.traits import traits_of
 from ort_ops.cpu.values import BUILDER, Value
 from ort_ops.cpu.variant import Header, Variant
 
 _BLOCK = types.CPointer(types.int64)
+# A bare sum only waits for memory, which is slower to loads that each straddle two cache lines.
+_HALF_LINE_VECTORS = '"prefer-vector-width"="256" "min-legal-vector-width"="256"'
 
 
 def compile_kernel(variant: Variant) -> Any:
@@ -19,6 +22,9 @@ def compile_kernel(variant: Variant) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         block, number, part = arguments
+        if traits_of(variant.body).work == 1:
+            # llvmlite's own `add` takes only the attributes that it knows.
+            set.add(builder.function.attributes, _HALF_LINE_VECTORS)
         token = BUILDER.set(builder)
         try:
             words = Pointer(block, "int64")

@@ -102,10 +102,9 @@ class TileKernel:
 
     def _reduction_inputs(self, sources: list[int], site: Site) -> list[Value]:
         body = self._body
-        if body.softmax is None:
+        if self._variant.reads_ahead:
             for operand in range(len(body.operand_types) - len(body.stores)):
-                if (distance := self._mapping.read_ahead(site, operand)) is not None:
-                    site.prefetch(operand, distance)
+                site.prefetch(operand, self._mapping.read_ahead(operand))
         return evaluate(body, sources, site.load, self._softmax_at(site))
 
     def _gather(self, position: int) -> None:

@@ -31,7 +31,7 @@ def choose_layout(problem: Problem) -> Layout:
     tiles_per_task, segments_per_part = _task_size(problem, traits, tiling)
     parts = ceil_div(segments.steps, segments_per_part)
     stash_pitch, stashed = _stash_size(problem, tiling)
-    fits = parts == 1 and 0 < stashed <= traits.stash_capacity
+    fits = parts == 1 and 0 < stashed <= traits.stash_capacity and not tiling.stashes_in_output
     if tiling.direction is Direction.ACROSS:
         long_rows = parts > 1 or segments.largest_block + segments.steps > MAX_CHAIN
     else:
@@ -43,6 +43,7 @@ def choose_layout(problem: Problem) -> Layout:
         tiling.underfilled,
         tiling.width,
         tiling.abreast,
+        tiling.reads_ahead,
         long_rows,
         stash=Stash.STACK if fits else traits.large_stash,
         split=parts > 1,

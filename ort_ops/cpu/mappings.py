@@ -13,9 +13,6 @@ from ort_ops.cpu.sites import Site, Span, Table, clamped_spans, overlapping_span
 from ort_ops.cpu.tiles import Segment, Tile
 from ort_ops.cpu.values import Value, at_most, constant, integers
 from ort_ops.cpu.variant import LANES, Access, Direction, Variant, table_rows
-from ort_ops.ops.dtypes import ITEMSIZE
-
-_READ_AHEAD_BYTES = 768
 
 
 class Fold(NamedTuple):
@@ -53,9 +50,10 @@ class Mapping(ABC):
         ):
             yield Site(span, tile.origins, tile.row_walk.strides, accesses, span.slot, range(LANES))
 
-    def read_ahead(self, site: Site, operand: int) -> Value | None:
-        """How far a plain reduction should prefetch; None where the hardware does better alone."""
-        return None
+    def read_ahead(self, operand: int) -> Value:
+        """The distance to what a plain reduction reads next."""
+        walk = self.tile.element_walk
+        return walk.block * walk.strides[operand]
 
     def picks(self) -> Iterator[tuple[Site, Site]]:
         """Vectors of a gather's positions, each with the start of its lanes' rows."""
@@ -110,6 +108,11 @@ class Mapping(ABC):
 class Across(Mapping):
     """Each lane has a row: for strided axes, and for rows too short to fill vectors."""
 
+    def read_ahead(self, operand: int) -> Value:
+        if self.variant.accesses[operand] is not Access.STRIDED:
+            return super().read_ahead(operand)
+        return self.tile.row_walk.block * self.tile.row_walk.strides[operand]
+
     def rows(self) -> Iterator[Site]:
         spans = clamped_spans if self.variant.underfilled else overlapping_spans
         for span in spans(self.tile.rows):
@@ -123,6 +126,10 @@ class Across(Mapping):
 
     def _fold_segment(self, fold: Fold, segment: Segment) -> Iterator[tuple[Value, list[State]]]:
         for span in self._spans(self.tile.rows):
+            if self.variant.body.softmax is None:
+                # Or the writes of short rows' results would wait for memory, with no reads to hide.
+                for operand, _ in self.variant.body.stores:
+                    self._site(span, self.tile.origins).prefetch(operand, 0)
             states = fold.start(span.lanes)
             for index in loop(0, segment.size):
                 fold.add(states, self._element(span, segment, index), index, None)
@@ -131,7 +138,10 @@ class Across(Mapping):
     def _element(self, span: Span, segment: Segment, index: Value) -> Site:
         stash_slot = (segment.slot + index) * self.tile.word("stash_pitch") + span.slot
         site = self._site(span, segment.origins, stash_slot)
-        return site.moved(index, self.tile.element_walk.strides)
+        strides = self.tile.element_walk.strides
+        # Each step uses an element for every lane, so it fetches as many.
+        sweep = [index * stride * (span.lanes - 1) for stride in strides]
+        return replace(site.moved(index, strides), sweep=sweep)
 
     def _site(self, span: Span, origins: list[Pointer], stash_slot: Value | int = 0) -> Site:
         strides, accesses = self.tile.row_walk.strides, self.variant.accesses
@@ -140,10 +150,6 @@ class Across(Mapping):
 
 class Along(Mapping):
     """Lanes run along a row. Rows finish a vector of them at a time, so short ones stay cheap."""
-
-    def read_ahead(self, site: Site, operand: int) -> Value | None:
-        distance = constant(_READ_AHEAD_BYTES // ITEMSIZE[site.origins[operand].dtype])
-        return distance if site.span.lanes > LANES else None
 
     def picks(self) -> Iterator[tuple[Site, Site]]:
         if not self.variant.along_picks:
@@ -204,10 +210,6 @@ class Along(Mapping):
 
 class Runs(Along):
     """For sums over scattered axes, where finishing after every short run would cost the most."""
-
-    def read_ahead(self, site: Site, operand: int) -> Value | None:
-        walk = self.tile.element_walk
-        return walk.block * walk.strides[operand]
 
     def _fold_abreast(self, fold: Fold, segment: Segment, first: Value) -> list[list[Variables]]:
         states = fold.start(LANES)

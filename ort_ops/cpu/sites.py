@@ -80,6 +80,8 @@ class Site:
     lane_rows: Sequence[int]
     """Each lane's row, counted from there; just (0,) if all lanes share it."""
     stash_slot: Value | int = 0
+    sweep: Sequence[Value] = ()
+    """For strided lanes: offsets that take a loop's prefetches through memory in order."""
 
     def moved(self, steps: Value, strides: Sequence[Value]) -> "Site":
         """The same lanes, further along another dimension."""
@@ -114,6 +116,8 @@ class Site:
             ahead = self.address(operand).at(distance)
             for offset in range(0, self.span.lanes, CACHE_LINE // ITEMSIZE[ahead.dtype]):
                 ahead.at(offset).prefetch()
+        elif self.accesses[operand] is Access.STRIDED and self.sweep:
+            self.address(operand).at(self.sweep[operand] + distance).prefetch()
 
     def address(self, operand: int, lane: int = 0) -> Pointer:
         origin, access = self.origins[operand], self.accesses[operand]

@@ -1,10 +1,13 @@
 """Chooses which way vectors run over a problem, and the size of its tiles and segments."""
 
+from functools import cache
 from math import prod
 from typing import NamedTuple
 
+import llvmlite.binding as llvm
+
 from ort_ops.cpu.traits import Traits
-from ort_ops.cpu.variant import LANES, Direction, table_rows
+from ort_ops.cpu.variant import LANES, Direction, Stash, table_rows
 from ort_ops.cpu.walks import Walk, ceil_div, cut
 from ort_ops.ops.problem import Problem
 
@@ -18,18 +21,29 @@ _MIN_ALONG = 20
 # Shorter rows go several abreast, to share a loop's overhead.
 _MIN_ALONE = 64
 _ROWS_ABREAST = 4
+# In shorter rows, the remainder after the widest vectors would weigh too much.
+_MIN_LONG_SOFTMAX = 128
 # These numbers of columns would leave many of the lanes across them idle.
 _INTERLEAVED_ROWS = frozenset(range(2, 12)) - {LANES}
-_MIN_INTERLEAVED_RUN = 256
+_MIN_INTERLEAVED_RUN = 128
 
 # Elements in a tile that should stay in the first-level cache between passes.
 _TILE_ELEMENTS = 4096
+# Only one of a softmax's passes waits for memory, which idles unless the others are over soon.
+_SOFTMAX_TILE_ELEMENTS = 1536
 # Tiles across rows are multiples of the widest vector.
 _TILE_ROWS = 4 * LANES
 # Shorter runs of memory than this many elements are slow to fetch.
 _MIN_RUN = 256
 # Far-apart runs of memory that are read side by side; caches have about this many ways.
 _STREAMS = 8
+# Hardware prefetches runs of memory that are read side by side only if they are longer than this.
+_SHORT_STREAM = 2048
+# Inputs of this many elements come from main memory, and leave enough tasks in the widest tiles.
+_LARGE_INPUT = 1 << 22
+_SMALL_TILE_ROWS = 1024
+# How far ahead to prefetch, in elements.
+_READ_AHEAD = 512
 
 
 class Tiling(NamedTuple):
@@ -41,6 +55,9 @@ class Tiling(NamedTuple):
     abreast: int
     tiles: Walk
     segments: Walk
+    reads_ahead: bool = False
+    stashes_in_output: bool = False
+    """Even if the stack has room."""
 
 
 def choose_tiling(problem: Problem, traits: Traits) -> Tiling:
@@ -118,9 +135,14 @@ def _runs(problem: Problem, row_dimension: int) -> Tiling:
         row_dimension,
         min(table_rows(problem.body), _TILE_ELEMENTS // length & -LANES),
     )
-    return Tiling(
-        Direction.RUNS, strides, False, LANES, 1, tiles, cut(tuple(outer), run_dimension, runs)
-    )
+    segments = cut(tuple(outer), run_dimension, runs)
+    return Tiling(Direction.RUNS, strides, False, LANES, 1, tiles, segments, reads_ahead=True)
+
+
+@cache
+def has_wide_registers() -> bool:
+    """Whether a register holds two vectors of `LANES`. Any width runs on any host."""
+    return bool(llvm.get_host_cpu_features().get("avx512f"))
 
 
 def _along(problem: Problem, traits: Traits, row_dimension: int, element_dimension: int) -> Tiling:
@@ -129,22 +151,33 @@ def _along(problem: Problem, traits: Traits, row_dimension: int, element_dimensi
     length = reduced[element_dimension]
     # Rows abreast may be repeats, which is only safe while a softmax stashes on the stack.
     may_repeat = body.softmax is None or len(reduced) == 1
-    width, abreast = traits.width, 1
+    width, abreast, stashes_in_output = traits.width, 1, False
     if length < LANES:
         width = LANES
     elif max(strides) > 1:
         width = min(width, 2 * LANES)
     elif length < _MIN_ALONE and may_repeat and traits.copies >= _ROWS_ABREAST:
         width, abreast = LANES, _ROWS_ABREAST
+    elif body.softmax is not None and length >= _MIN_LONG_SOFTMAX:
+        # The writes to memory then overlap with the arithmetic of exp.
+        stashes_in_output = traits.large_stash is Stash.OUTPUT
+        if width == 4 * LANES and has_wide_registers():
+            # An exp is a long chain of instructions: it takes four registers to keep a core busy.
+            width *= 2
     segments = cut(reduced, element_dimension, _SEGMENT_VECTORS * width, LANES)
 
-    rows = _TILE_ELEMENTS // max(segments.block if body.softmax is None else prod(reduced), 1)
-    if body.softmax is None or dense.kept[row_dimension] < dense.reduced[element_dimension]:
+    if body.softmax is None:
+        rows = _TILE_ELEMENTS // max(length, 1)
+    else:
+        rows = _SOFTMAX_TILE_ELEMENTS // prod(reduced)
+    is_one_pass = body.softmax is None and segments.blocks == 1
+    if is_one_pass or dense.kept[row_dimension] < dense.reduced[element_dimension]:
         # Rows finish a vector of them at a time, and strided ones share their cache lines.
         rows = max(rows, LANES)
     rows = min(rows & -LANES or rows or 1, table_rows(body))
     tiles = cut(problem.kept, row_dimension, rows)
-    return Tiling(Direction.ALONG, strides, length < LANES, width, abreast, tiles, segments)
+    tiling = Tiling(Direction.ALONG, strides, length < LANES, width, abreast, tiles, segments)
+    return tiling._replace(stashes_in_output=stashes_in_output)
 
 
 def _across(problem: Problem, traits: Traits, row_dimension: int, element_dimension: int) -> Tiling:
@@ -153,17 +186,25 @@ def _across(problem: Problem, traits: Traits, row_dimension: int, element_dimens
     underfilled = problem.kept[row_dimension] < LANES
     width = LANES if underfilled or max(strides) > 1 else traits.width
 
-    rows = table_rows(body)
-    if dense.kept[row_dimension] > 1:
-        rows = min(rows, max(_TILE_ELEMENTS // dense.kept[row_dimension], _TILE_ROWS))
+    row_stride, pitch = dense.kept[row_dimension], max(dense.reduced[element_dimension], 1)
     length = max(prod(problem.reduced), 1)
+
+    rows = table_rows(body)
+    if body.softmax is None and (length <= _STREAMS or length * prod(problem.kept) < _LARGE_INPUT):
+        # Wider tiles read longer streams, but write their results in bursts and make fewer tasks.
+        rows = min(rows, _SMALL_TILE_ROWS)
+    if row_stride > 1:
+        rows = min(rows, max(_TILE_ELEMENTS // row_stride, _TILE_ROWS))
     stashable = traits.stash_capacity // length - LANES
     if stashable >= _TILE_ROWS:
         rows = min(rows, stashable, max(_TILE_ELEMENTS // length, _MIN_RUN))
     tiles = cut(problem.kept, row_dimension, rows & -_TILE_ROWS, LANES)
 
+    reads_ahead = body.softmax is None and (
+        row_stride > 2 * LANES if row_stride > 1 else width < pitch <= _SHORT_STREAM
+    )
     # Where a row's elements lie close together, a segment is one run of memory however long.
-    close_elements = _TILE_ELEMENTS // max(dense.reduced[element_dimension], 1)
-    block = min(max(close_elements, _STREAMS), MAX_CHAIN // 2)
+    run = _READ_AHEAD if reads_ahead and row_stride == 1 else _TILE_ELEMENTS
+    block = min(max(run // pitch, _STREAMS), MAX_CHAIN // 2)
     segments = cut(problem.reduced, element_dimension, block)
-    return Tiling(Direction.ACROSS, strides, underfilled, width, 1, tiles, segments)
+    return Tiling(Direction.ACROSS, strides, underfilled, width, 1, tiles, segments, reads_ahead)

@@ -11,7 +11,7 @@ from ort_ops.ops.dtypes import compute_type
 from ort_ops.ops.problem import Body
 
 LANES = 8
-"""The narrowest vector. It is the same on every host, and so is the order of every sum."""
+"""The narrowest vector, the same on every host."""
 
 STASH_BYTES = 160 << 10
 
@@ -65,6 +65,8 @@ class Variant(NamedTuple):
     """Lanes in the main loops."""
     abreast: int
     """Rows that one loop runs along together: the interleaved ones, or a few short ones."""
+    reads_ahead: bool
+    """A plain reduction prefetches, because it reads in an order that hardware does not foresee."""
     long_rows: bool
     """Totals need float64 sums and 64-bit indices."""
     stash: Stash
@@ -121,7 +123,9 @@ class WalkHeader(NamedTuple):
 
 def table_rows(body: Body) -> int:
     """The most rows in a tile. Each reduction keeps a total for each of them on the stack."""
-    return max(8 * LANES, 2048 >> len(body.reductions).bit_length())
+    # A softmax needs the stack for its stash.
+    totals = 16384 if body.softmax is None else 2048
+    return max(8 * LANES, totals >> len(body.reductions).bit_length())
 
 
 def scratch_fields(body: Body) -> int:
