@@ -2,16 +2,17 @@
 
 from ort_ops.cpu.layout import choose_layout
 from ort_ops.cpu.loader import kernel_address
-from ort_ops.cpu.variant import Stage, scratch_fields
+from ort_ops.cpu.variant import Stage
+from ort_ops.cpu.walks import ceil_div
 from ort_ops.ops.problem import Body, Problem
 from ort_ops.runtime.plan import Launch
 
 
 def launches(problem: Problem, aligned: bool) -> tuple[list[Launch], int]:
     """Kernels take buffers of any alignment, so `aligned` changes nothing."""
-    variant, header, walks = choose_layout(problem)
+    variant, header, walks, scratch_bytes = choose_layout(problem)
     function = kernel_address(variant)
-    groups = -(-header.tiles // header.tiles_per_task)
+    groups = ceil_div(header.tiles, header.tiles_per_task)
     if not variant.split:
         return [Launch(function, problem.addresses, [*header, *walks], (groups, 1))], 0
 
@@ -21,8 +22,7 @@ def launches(problem: Problem, aligned: bool) -> tuple[list[Launch], int]:
         parts = header.parts if reads_segments else 1
         words = [*header._replace(stage=int(stage), launch_parts=parts), *walks]
         result.append(Launch(function, addresses, words, (groups * parts, 1)))
-    totals = header.tiles * header.parts * header.table_pitch
-    return result, 8 * scratch_fields(problem.body) * totals
+    return result, scratch_bytes
 
 
 def _stages(body: Body) -> list[tuple[Stage, bool]]:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from ort_ops.cpu.tiling import MAX_CHAIN, Tiling, choose_tiling
 from ort_ops.cpu.traits import Traits, traits_of
-from ort_ops.cpu.variant import LANES, Access, Direction, Header, Stash, Variant
+from ort_ops.cpu.variant import LANES, Access, Direction, Header, Stash, Variant, scratch_fields
 from ort_ops.cpu.walks import ceil_div
+from ort_ops.ops.dtypes import ITEMSIZE
 from ort_ops.ops.problem import Problem
 
 # Less work than this, counted in additions, is not worth handing to another thread.
@@ -16,12 +17,15 @@ _MAX_TASKS = 256
 _PART_WORK = 1 << 17
 # Rows are split until there are this many tasks.
 _ENOUGH_TASKS = 32
+# Splitting may take this much scratch memory, or 1% of the input.
+_SCRATCH_BYTES = 1 << 20
 
 
 class Layout(NamedTuple):
     variant: Variant
     header: Header
     walks: list[int]
+    scratch_bytes: int
 
 
 def choose_layout(problem: Problem) -> Layout:
@@ -59,13 +63,14 @@ def choose_layout(problem: Problem) -> Layout:
         parts=parts,
         segments=segments.steps,
         segments_per_part=segments_per_part,
-        table_pitch=_round_up(tiles.largest_block, LANES),
+        table_pitch=_table_pitch(tiling),
         stash_pitch=stash_pitch,
         row_length=problem.reduced[-1],
         picks=problem.picks,
         segment_walk=len(tile_words),
     )
-    return Layout(variant, header, tile_words + segment_words)
+    scratch_bytes = parts * _part_bytes(problem, tiling) if variant.split else 0
+    return Layout(variant, header, tile_words + segment_words, scratch_bytes)
 
 
 def _round_up(size: int, multiple: int) -> int:
@@ -82,7 +87,7 @@ def _stash_size(problem: Problem, tiling: Tiling) -> tuple[int, int]:
     """The pitch, and all that the largest tile would stash."""
     rows, segments = tiling.tiles.largest_block, tiling.segments
     if tiling.direction is Direction.ACROSS:
-        pitch = _round_up(rows, LANES)
+        pitch = _table_pitch(tiling)
         return pitch, pitch * prod(problem.reduced)
     runs = segments.steps // segments.blocks
     pitch = runs * _round_up(problem.reduced[segments.dimension], LANES)
@@ -95,7 +100,17 @@ def _task_size(problem: Problem, traits: Traits, tiling: Tiling) -> tuple[int, i
     elements = prod(problem.reduced) * folds_rows + problem.picks + 1
     work = prod(problem.kept) * elements * traits.work
     tasks = min(max(work // _TASK_WORK, 1), _MAX_TASKS)
-    parts = (
-        max(min(work // _PART_WORK, _ENOUGH_TASKS) // tiling.tiles.steps, 1) if folds_rows else 1
-    )
-    return ceil_div(tiling.tiles.steps, tasks), ceil_div(tiling.segments.steps, parts)
+    parts = min(work // _PART_WORK, _ENOUGH_TASKS) // tiling.tiles.steps if folds_rows else 1
+    if parts > 1:
+        input_bytes = prod(problem.kept + problem.reduced) * ITEMSIZE[problem.body.operand_types[0]]
+        parts = min(parts, max(_SCRATCH_BYTES, input_bytes // 100) // _part_bytes(problem, tiling))
+    return ceil_div(tiling.tiles.steps, tasks), ceil_div(tiling.segments.steps, max(parts, 1))
+
+
+def _part_bytes(problem: Problem, tiling: Tiling) -> int:
+    """The scratch memory for one part of every row."""
+    return 8 * scratch_fields(problem.body) * tiling.tiles.steps * _table_pitch(tiling)
+
+
+def _table_pitch(tiling: Tiling) -> int:
+    return _round_up(tiling.tiles.largest_block, LANES)

@@ -5,11 +5,14 @@ import random
 import numpy as np
 import pytest
 
+from benchmarks.cases import sweep
+from ort_ops.cpu import tiling
 from ort_ops.cpu.backend import launches
 from ort_ops.cpu.variant import Access, Direction, Stash
+from ort_ops.ops.dtypes import ITEMSIZE
 from ort_ops.ops.program import INPUT_TYPES
 from ort_ops.runtime.builtin import plan_program
-from tests.cpu.layouts import LAYOUTS, variant_of
+from tests.cpu.layouts import LAYOUTS, layout_of, variant_of
 from tests.cpu.replay import check, run
 from tests.program_cases import UNUSUAL, fused, single
 
@@ -79,6 +82,32 @@ def test_every_remainder(op):
         check(single(op, "float32", (2, 9, size), 1))
     for size in [*range(64, 73), *range(958, 970)]:
         check(single(op, "float32", (2, size, 3), 1))
+
+
+@pytest.mark.parametrize("width", [32, 64])
+@pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])
+def test_every_remainder_at_each_host_s_width(op, width, monkeypatch):
+    monkeypatch.setattr(tiling, "has_wide_registers", lambda: width == 64)
+    for size in [*range(128, 193), *range(7672, 7690), 300_007]:
+        case = single(op, "float32", (3, size), 1)
+        assert variant_of(case).width == width
+        check(case)
+
+
+@pytest.mark.parametrize("op", ["ArgMax", "ReduceSum"])
+@pytest.mark.parametrize("shape", [(16, 17, 16_391), (1, 520, 8199)])
+def test_the_widest_tiles(op, shape):
+    case = single(op, "float32", shape, 1)
+    assert layout_of(case).header.table_pitch > 8192
+    check(case)
+
+
+def test_scratch_is_at_most_a_megabyte_or_a_hundredth_of_the_input():
+    cases = [single(c.op, c.dtype, c.shape, *c.axes) for c in sweep(0, 2000, 1 << 34)]
+    cases += [single(op, "float32", (1, 3001, 2048), 1) for op in OPS]
+    for case in cases:
+        input_bytes = np.prod(case.shapes[0]) * ITEMSIZE[case.program.input_types[0]]
+        assert layout_of(case).scratch_bytes <= max(1 << 20, input_bytes // 100), case
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
