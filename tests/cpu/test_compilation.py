@@ -21,12 +21,20 @@ from tests.cpu.replay import check
 from tests.program_cases import single
 case = single("Softmax", "float16", (43, 301), 1)
 """
-# For each host: its triple, its CPU, and a multiply-add on its widest registers.
 HOSTS = {
-    "AVX2": ("x86_64-linux-gnu", "x86-64-v3", r"vfmadd\w+ps.*%ymm"),
-    "AVX-512": ("x86_64-linux-gnu", "x86-64-v4", r"vfmadd\w+ps.*%zmm"),
-    "NEON": ("aarch64-linux-gnu", "generic", r"fmla\s+v\d+\.4s"),
+    "AVX2": ("x86_64-linux-gnu", "x86-64-v3"),
+    "AVX-512": ("x86_64-linux-gnu", "x86-64-v4"),
+    "NEON": ("aarch64-linux-gnu", "generic"),
 }
+# What each op's main loop must hold, on each of those hosts.
+MULTIPLY_ADDS = r"vfmadd\w+ps.*%ymm", r"vfmadd\w+ps.*%zmm", r"fmla\s+v\d+\.4s"
+VECTOR_INSTRUCTIONS = {
+    "Softmax": MULTIPLY_ADDS,
+    "LogSoftmax": MULTIPLY_ADDS,
+    "ArgMax": (r"vcmp\w+ps.*%ymm", r"vcmp\w+ps.*%zmm", r"fcmg[et]\s+v\d+\.4s"),
+    "ReduceSum": (r"vaddps.*%ymm", r"vaddps.*%[yz]mm", r"fadd\s+v\d+\.4s"),
+}
+SCALAR_ARITHMETIC = r"v(fmadd\w+|add|max|u?comi)ss|(fmadd|fadd|fcmp)\s+s\d|expf"
 
 
 def python(cache, *arguments, **environment):
@@ -39,17 +47,19 @@ def python(cache, *arguments, **environment):
     return done.stdout.strip()
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("layout", ["rows", "columns"])
-def test_exp_is_vector_code_for_each_instruction_set(layout):
-    kernel = compile_kernel(variant_of(single("Softmax", "float32", LAYOUTS[layout], 1)))
+@pytest.mark.parametrize("op", VECTOR_INSTRUCTIONS)
+def test_kernels_are_vector_code_for_each_instruction_set(op, layout, dtype):
+    kernel = compile_kernel(variant_of(single(op, dtype, LAYOUTS[layout], 1)))
     portable = re.sub(r"^target .*$", "", kernel.inspect_llvm(), flags=re.MULTILINE)
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    for triple, cpu, multiply_add in HOSTS.values():
+    for (triple, cpu), instruction in zip(HOSTS.values(), VECTOR_INSTRUCTIONS[op], strict=True):
         machine = llvm.Target.from_triple(triple).create_target_machine(cpu)
         assembly = machine.emit_assembly(llvm.parse_assembly(portable))
-        assert re.search(multiply_add, assembly)
-        assert not re.search(r"vfmadd\w+ss|fmadd\s+s\d|expf", assembly)
+        assert re.search(instruction, assembly), cpu
+        assert not re.search(SCALAR_ARITHMETIC, assembly), cpu
 
 
 def test_a_host_without_vector_extensions_gets_the_same_answers(tmp_path):
