@@ -56,8 +56,10 @@ class TileKernel:
     def _store(self, site: Site, given: dict[int, Value]) -> None:
         body = self._body
         values = evaluate(body, [node for _, node in body.stores], site.load, given)
+        # Off the stack, values come from the output, or from an input that may be bound to it.
+        rereads = body.stores_elements and self._variant.stash is not Stash.STACK
+        write = site.update if rereads else site.store
         for (operand, _), value in zip(body.stores, values, strict=True):
-            write = site.update if self._variant.stash is Stash.OUTPUT else site.store
             write(operand, encode(value, body.operand_types[operand]))
 
     def _reduce(self) -> None:

@@ -35,7 +35,7 @@ def choose_layout(problem: Problem) -> Layout:
     tiles_per_task, segments_per_part = _task_size(problem, traits, tiling)
     parts = ceil_div(segments.steps, segments_per_part)
     stash_pitch, stashed = _stash_size(problem, tiling)
-    fits = parts == 1 and 0 < stashed <= traits.stash_capacity and not tiling.stashes_in_output
+    fits = parts == 1 and 0 < stashed <= traits.stash_capacity and tiling.may_use_stack
     if tiling.direction is Direction.ACROSS:
         long_rows = parts > 1 or segments.largest_block + segments.steps > MAX_CHAIN
     else:

@@ -13,8 +13,8 @@ from ort_ops.cpu.values import (
     Value,
     at_most,
     constant,
-    float_intrinsic,
     integers,
+    opaque,
     pack,
     select,
     shuffle,
@@ -104,10 +104,10 @@ class Site:
             self.address(operand, lane).store(value[lane])
 
     def update(self, operand: int, value: Value) -> None:
-        """Stores what was computed from `operand` itself, which repeated lanes must not redo."""
+        """Stores only the fresh lanes: the others may have been computed from their own results."""
         if self.span.fresh is not None:
-            # The fence keeps LLVM from turning this into a masked store.
-            old = float_intrinsic("arithmetic.fence", self.load(operand))
+            # Or LLVM would turn this into a masked store.
+            old = opaque(self.load(operand).spread(self.span.lanes))
             value = select(self.span.fresh, value, old)
         self.store(operand, value)
 

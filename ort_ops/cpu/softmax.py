@@ -73,7 +73,7 @@ class Softmax:
     def _first_pass(self, site: Site) -> list[Value]:
         x = self._input(site.load)
         if self._stashes_input:
-            self._stash(site, x, replacing=False)
+            self._stash(site, x)
         return [x]
 
     def _second_pass(self, site: Site, peak: Value) -> list[Value]:
@@ -81,7 +81,7 @@ class Softmax:
         shifted = (self._unstash(site) if self._stashes_input else self._input(site.load)) - peak
         term = self._exp(shifted)
         if self._stashes and not self._is_log:
-            self._stash(site, term, replacing=self._stashes_input)
+            self._stash(site, term)
         return [term]
 
     def _prefetch(self, site: Site) -> None:
@@ -117,11 +117,11 @@ class Softmax:
     def _output(self) -> int:
         return self._body.stores[0][0]
 
-    def _stash(self, site: Site, value: Value, replacing: bool) -> None:
+    def _stash(self, site: Site, value: Value) -> None:
         if self._variant.stash is Stash.STACK:
             self._stack.at(site.stash_slot).store(value.spread(site.span.lanes))
         else:
-            (site.update if replacing else site.store)(self._output, value)
+            site.update(self._output, value)
 
     def _unstash(self, site: Site) -> Value:
         if self._variant.stash is Stash.STACK:

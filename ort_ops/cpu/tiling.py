@@ -30,7 +30,7 @@ _MIN_INTERLEAVED_RUN = 128
 # Elements in a tile that should stay in the first-level cache between passes.
 _TILE_ELEMENTS = 4096
 # Only one of a softmax's passes waits for memory, which idles unless the others are over soon.
-_SOFTMAX_TILE_ELEMENTS = 1536
+_SOFTMAX_TILE_ELEMENTS = 2048
 # Tiles across rows are multiples of the widest vector.
 _TILE_ROWS = 4 * LANES
 # Shorter runs of memory than this many elements are slow to fetch.
@@ -56,8 +56,8 @@ class Tiling(NamedTuple):
     tiles: Walk
     segments: Walk
     reads_ahead: bool = False
-    stashes_in_output: bool = False
-    """Even if the stack has room."""
+    may_use_stack: bool = True
+    """For a softmax's stash."""
 
 
 def choose_tiling(problem: Problem, traits: Traits) -> Tiling:
@@ -151,7 +151,7 @@ def _along(problem: Problem, traits: Traits, row_dimension: int, element_dimensi
     length = reduced[element_dimension]
     # Rows abreast may be repeats, which is only safe while a softmax stashes on the stack.
     may_repeat = body.softmax is None or len(reduced) == 1
-    width, abreast, stashes_in_output = traits.width, 1, False
+    width, abreast, may_use_stack = traits.width, 1, True
     if length < LANES:
         width = LANES
     elif max(strides) > 1:
@@ -159,8 +159,8 @@ def _along(problem: Problem, traits: Traits, row_dimension: int, element_dimensi
     elif length < _MIN_ALONE and may_repeat and traits.copies >= _ROWS_ABREAST:
         width, abreast = LANES, _ROWS_ABREAST
     elif body.softmax is not None and length >= _MIN_LONG_SOFTMAX:
-        # The writes to memory then overlap with the arithmetic of exp.
-        stashes_in_output = traits.large_stash is Stash.OUTPUT
+        # Stashing in the output overlaps the writes to memory with the arithmetic of exp.
+        may_use_stack = not traits.spares_stack
         if width == 4 * LANES and has_wide_registers():
             # An exp is a long chain of instructions: it takes four registers to keep a core busy.
             width *= 2
@@ -169,7 +169,8 @@ def _along(problem: Problem, traits: Traits, row_dimension: int, element_dimensi
     if body.softmax is None:
         rows = _TILE_ELEMENTS // max(length, 1)
     else:
-        rows = _SOFTMAX_TILE_ELEMENTS // prod(reduced)
+        in_output = not may_use_stack and traits.large_stash is Stash.OUTPUT
+        rows = ceil_div(_SOFTMAX_TILE_ELEMENTS // (2 if in_output else 1), prod(reduced))
     is_one_pass = body.softmax is None and segments.blocks == 1
     if is_one_pass or dense.kept[row_dimension] < dense.reduced[element_dimension]:
         # Rows finish a vector of them at a time, and strided ones share their cache lines.
@@ -177,7 +178,7 @@ def _along(problem: Problem, traits: Traits, row_dimension: int, element_dimensi
     rows = min(rows & -LANES or rows or 1, table_rows(body))
     tiles = cut(problem.kept, row_dimension, rows)
     tiling = Tiling(Direction.ALONG, strides, length < LANES, width, abreast, tiles, segments)
-    return tiling._replace(stashes_in_output=stashes_in_output)
+    return tiling._replace(may_use_stack=may_use_stack)
 
 
 def _across(problem: Problem, traits: Traits, row_dimension: int, element_dimension: int) -> Tiling:

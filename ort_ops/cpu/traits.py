@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from ort_ops.cpu.variant import LANES, STASH_BYTES, Stash
+from ort_ops.cpu.variant import LANES, STASH_BYTES, Stash, plain_operand
 from ort_ops.ops.dtypes import INTEGERS, ITEMSIZE, compute_type
 from ort_ops.ops.problem import Body
 
@@ -29,6 +29,8 @@ class Traits(NamedTuple):
     stash_capacity: int
     large_stash: Stash
     """For tiles that exceed that capacity."""
+    spares_stack: bool
+    """Doing without the stack repeats no work."""
 
 
 @lru_cache(maxsize=4096)
@@ -51,12 +53,14 @@ def traits_of(body: Body) -> Traits:
     return Traits(work, copies, width, merges_slowly, operands, *_stashes(body))
 
 
-def _stashes(body: Body) -> tuple[int, Stash]:
+def _stashes(body: Body) -> tuple[int, Stash, bool]:
     if body.softmax is None:
-        return 0, Stash.NOWHERE
+        return 0, Stash.NOWHERE, True
     softmax = body.nodes[body.softmax]
     dtype = compute_type(softmax.dtype)
     stored_types = [body.operand_types[operand] for operand, _ in body.stores]
     # LogSoftmax needs each exp only once anyway.
     uses_output = softmax.op == "Softmax" and body.stores_elements and stored_types == [dtype]
-    return STASH_BYTES // ITEMSIZE[dtype], Stash.OUTPUT if uses_output else Stash.NOWHERE
+    only_rereads = softmax.op == "LogSoftmax" and plain_operand(body, body.softmax) is not None
+    large_stash = Stash.OUTPUT if uses_output else Stash.NOWHERE
+    return STASH_BYTES // ITEMSIZE[dtype], large_stash, uses_output or only_rereads

@@ -201,6 +201,16 @@ def float_intrinsic(name: str, *operands: Operand) -> Value:
     return Value(result, first.dtype)
 
 
+def opaque(vector: Value) -> Value:
+    """The same vector, but LLVM no longer knows where it came from."""
+    builder = BUILDER.get()
+    floats = llvm_type("float32", vector.lanes * ITEMSIZE[vector.dtype] // 4)
+    fenced = float_intrinsic(
+        "arithmetic.fence", Value(builder.bitcast(vector.llvm, floats), "float32")
+    )
+    return Value(builder.bitcast(fenced.llvm, vector.llvm.type), vector.dtype)
+
+
 def _matched(*operands: Operand, lanes: int = 1) -> list[Value]:
     values = [operand for operand in operands if isinstance(operand, Value)]
     lanes = max(lanes, *(value.lanes for value in values))

@@ -77,12 +77,16 @@ class Variant(NamedTuple):
     @property
     def input_is_plain(self) -> bool:
         """Whether the softmax's input is as cheap to read again as to stash."""
-        assert self.body.softmax is not None
-        source = self.body.nodes[self.body.nodes[self.body.softmax].inputs[0]]
-        is_load = source.op == "Load" and source.dtype == compute_type(source.dtype)
+        body = self.body
+        assert body.softmax is not None
         # A tile's columns may all fall in the same few cache sets, which their copy does not.
-        is_scattered = self.direction is Direction.ACROSS and self.stash is Stash.STACK
-        return is_load and not is_scattered and self.accesses[source.value] is Access.CONTIGUOUS
+        is_scattered = self.direction is Direction.ACROSS
+        # LogSoftmax reads it while writing the output, which a caller may bind to the same memory.
+        is_overwritten = body.nodes[body.softmax].op == "LogSoftmax" and body.stores_elements
+        if self.stash is Stash.STACK and (is_scattered or is_overwritten):
+            return False
+        operand = plain_operand(body, body.softmax)
+        return operand is not None and self.accesses[operand] is Access.CONTIGUOUS
 
 
 class Header(NamedTuple):
@@ -119,6 +123,13 @@ class WalkHeader(NamedTuple):
     block: int
     last_block: int
     """The size of the last block, which takes the remainder."""
+
+
+def plain_operand(body: Body, step: int) -> int | None:
+    """The operand that a step takes just as it lies in memory, if any."""
+    source = body.nodes[body.nodes[step].inputs[0]]
+    is_plain = source.op == "Load" and source.dtype == compute_type(source.dtype)
+    return source.value if is_plain else None
 
 
 def table_rows(body: Body) -> int:

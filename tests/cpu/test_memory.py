@@ -27,7 +27,7 @@ def beside_a_hole(array, after):
     return copy
 
 
-def run_in_place(case, inputs, place=np.asarray):
+def run_placed(case, inputs, place=np.asarray):
     plan = plan_program(case.program, case.shapes, launches, False)
     types = [case.program.types[value] for value in case.program.outputs]
     outputs = [place(np.zeros(*entry)) for entry in zip(plan.output_shapes, types, strict=True)]
@@ -44,9 +44,22 @@ def test_no_read_passes_either_end(layout, after):
         cases += fused(LAYOUTS[layout], 1).values()
     for case in cases:
         inputs = case.inputs()
-        outputs = run_in_place(case, inputs, lambda array: beside_a_hole(array, after))
+        outputs = run_placed(case, inputs, lambda array: beside_a_hole(array, after))
         for actual, expected in zip(outputs, evaluate(case.program, inputs), strict=True):
             assert_close(actual, expected)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])
+def test_a_softmax_may_overwrite_its_input(op, dtype, layout):
+    case = single(op, dtype, LAYOUTS[layout], 1)
+    (x,) = case.inputs()
+    (expected,) = run_placed(case, [x])
+    plan = plan_program(case.program, case.shapes, launches, False)
+    scratch = np.zeros(plan.scratch_bytes, np.uint8)
+    run_plan(plan, [x.ctypes.data, x.ctypes.data, scratch.ctypes.data])
+    assert x.tobytes() == expected.tobytes()
 
 
 @pytest.mark.parametrize("shape", [(1, (1 << 32) + 100), (1, (1 << 26) + 9, 64)])
@@ -54,5 +67,5 @@ def test_beyond_four_billion_elements(shape):
     # Pages that are only read cost no memory.
     x = np.zeros(shape, np.int8)
     x[0, -3] = 1
-    (indices,) = run_in_place(single("ArgMax", "int8", shape, 1), [x])
+    (indices,) = run_placed(single("ArgMax", "int8", shape, 1), [x])
     assert (indices == shape[1] - 3).all()
