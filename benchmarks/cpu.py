@@ -1,15 +1,23 @@
 """Times our CPU kernels beside stock ONNX Runtime's, and checks that their outputs agree.
 
 python -m benchmarks.cpu [list] [patterns] [sweep] [--text-model MODEL.onnx ...]
+python -m benchmarks.cpu [list] [patterns] --startup
 """
 
 import argparse
 import json
+import os
 import re
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from statistics import geometric_mean, median
+from tempfile import TemporaryDirectory
 from time import perf_counter
+from timeit import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +38,7 @@ _VOCABULARY = 30_000
 _COMPARED_ELEMENTS = 1 << 20
 _SETTLE_SECONDS = 0.03
 _TURN_SECONDS = 0.03
+_IMPORTS = ("import ort_ops", "from ort_ops import InferenceSession")
 
 
 class Workload(NamedTuple):
@@ -124,6 +133,41 @@ def _difference(ours: Feeds, stock: Feeds) -> str | None:
     return None
 
 
+def import_seconds(statement: str) -> float:
+    """In a new process that has imported onnx and onnxruntime."""
+    script = f"""
+import time, onnx, onnxruntime
+start = time.perf_counter()
+{statement}
+print(time.perf_counter() - start)
+"""
+    return float(subprocess.check_output([sys.executable, "-c", script]))
+
+
+def first_run_seconds(workload: Workload, cache: str) -> float:
+    """What the first run takes beyond the second, in a new process with the kernel cache given."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(_time_first_run, workload, cache).result()
+
+
+def _time_first_run(workload: Workload, cache: str) -> float:
+    os.environ["ORT_OPS_CACHE_DIR"] = cache
+    session = ort_ops.InferenceSession(workload.model, None, _PROVIDERS)
+    first, second = repeat(repeatable_run(session, workload.feeds), number=1, repeat=2)
+    return first - second
+
+
+def print_startup(arguments: argparse.Namespace) -> None:
+    for statement in _IMPORTS:
+        seconds = median(import_seconds(statement) for _ in range(arguments.rounds))
+        print(f"{statement:48} {seconds:8.3f} s")
+    print(f"\n{'first run':48} {'empty cache':>12} {'full cache':>12}")
+    for workload in workloads(arguments):
+        with TemporaryDirectory() as cache:
+            cold, warm = (first_run_seconds(workload, cache) for _ in range(2))
+        print(f"{workload.name:48} {cold:10.2f} s {warm:10.2f} s", flush=True)
+
+
 def describe(result: Result) -> str:
     line = f"{result.name:48} {result.dtype:9} {result.threads:7} {result.ours_us:12,.1f}"
     if result.stock_us is None:
@@ -158,6 +202,7 @@ def parse_arguments() -> argparse.Namespace:
         default=[],
         help=f"a model of [batch, sequence] integer inputs, timed on {_TOKENS} tokens",
     )
+    parser.add_argument("--startup", action="store_true", help="time imports and first runs")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--match", default="", help="a regular expression for case names")
@@ -175,6 +220,9 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
+    if arguments.startup:
+        print_startup(arguments)
+        return
     print(f"{'case':48} {'type':9} threads {'ours, µs':>12} {'stock, µs':>12}  speedup")
     results = []
     for workload in workloads(arguments):
