@@ -16,7 +16,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from statistics import geometric_mean, median
 from tempfile import TemporaryDirectory
-from time import perf_counter
+from time import perf_counter, process_time, sleep
 from timeit import repeat
 from typing import NamedTuple
 
@@ -36,7 +36,8 @@ _BATCHES = (1, 32)
 _TOKENS = 128
 _VOCABULARY = 30_000
 _COMPARED_ELEMENTS = 1 << 20
-_SETTLE_SECONDS = 0.03
+_POLL_SECONDS = 0.01
+_SETTLE_SECONDS = 0.02
 _TURN_SECONDS = 0.03
 _IMPORTS = ("import ort_ops", "from ort_ops import InferenceSession")
 
@@ -78,8 +79,9 @@ def workloads(arguments: argparse.Namespace) -> Iterator[Workload]:
     for path in arguments.text_model:
         names = [value.name for value in ort.InferenceSession(path, None, _PROVIDERS).get_inputs()]
         for batch in _BATCHES:
-            feeds = {name: _text_input(name, batch, rng) for name in names}
-            yield Workload("models", f"{path.stem}, batch {batch}", path, feeds)
+            if re.search(arguments.match, title := f"{path.stem}, batch {batch}"):
+                feeds = {name: _text_input(name, batch, rng) for name in names}
+                yield Workload("models", title, path, feeds)
 
 
 def _text_input(name: str, batch: int, rng: np.random.Generator) -> np.ndarray:
@@ -114,7 +116,8 @@ def measure(workload: Workload, threads: int, rounds: int) -> Result:
 
 
 def _turn_microseconds(call: Callable[[], object]) -> float:
-    """The median call. Those early in a turn are left out: the other session's threads spin."""
+    """The median call. Short ones early in a turn are left out: they wake threads and caches."""
+    _wait_until_idle()
     seconds: list[float] = []
     settled = perf_counter() + _SETTLE_SECONDS
     while (start := perf_counter()) < settled + _TURN_SECONDS or not seconds:
@@ -122,6 +125,15 @@ def _turn_microseconds(call: Callable[[], object]) -> float:
         if (end := perf_counter()) >= settled:
             seconds.append(end - start)
     return 1e6 * median(seconds)
+
+
+def _wait_until_idle() -> None:
+    """A session's threads spin long after its last run, and would take a core from the next."""
+    while True:
+        before = process_time()
+        sleep(_POLL_SECONDS)
+        if process_time() - before < _POLL_SECONDS / 10:
+            return
 
 
 def _difference(ours: Feeds, stock: Feeds) -> str | None:
@@ -204,7 +216,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--startup", action="store_true", help="time imports and first runs")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--match", default="", help="a regular expression for case names")
     parser.add_argument("--seed", type=int, default=0, help="of the sweep")
     parser.add_argument("--count", type=int, default=200, help="cases in the sweep")
@@ -223,6 +235,7 @@ def main() -> None:
     if arguments.startup:
         print_startup(arguments)
         return
+    ort.set_default_logger_severity(3)
     print(f"{'case':48} {'type':9} threads {'ours, µs':>12} {'stock, µs':>12}  speedup")
     results = []
     for workload in workloads(arguments):
