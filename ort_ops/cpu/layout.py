@@ -15,6 +15,8 @@ _TASK_WORK = 1 << 15
 _MAX_TASKS = 256
 # Splitting rows costs another launch and a trip through scratch memory.
 _PART_WORK = 1 << 17
+# A softmax's second launch reads each part again, perhaps on another core.
+_SOFTMAX_PART_WORK = 1 << 18
 # Rows are split until there are this many tasks.
 _ENOUGH_TASKS = 32
 # Splitting may take this much scratch memory, or 1% of the input.
@@ -100,7 +102,8 @@ def _task_size(problem: Problem, traits: Traits, tiling: Tiling) -> tuple[int, i
     elements = prod(problem.reduced) * folds_rows + problem.picks + 1
     work = prod(problem.kept) * elements * traits.work
     tasks = min(max(work // _TASK_WORK, 1), _MAX_TASKS)
-    parts = min(work // _PART_WORK, _ENOUGH_TASKS) // tiling.tiles.steps if folds_rows else 1
+    part_work = _PART_WORK if problem.body.softmax is None else _SOFTMAX_PART_WORK
+    parts = min(work // part_work, _ENOUGH_TASKS) // tiling.tiles.steps if folds_rows else 1
     if parts > 1:
         input_bytes = prod(problem.kept + problem.reduced) * ITEMSIZE[problem.body.operand_types[0]]
         parts = min(parts, max(_SCRATCH_BYTES, input_bytes // 100) // _part_bytes(problem, tiling))

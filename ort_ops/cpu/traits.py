@@ -30,7 +30,7 @@ class Traits(NamedTuple):
     large_stash: Stash
     """For tiles that exceed that capacity."""
     spares_stack: bool
-    """Doing without the stack repeats no work."""
+    """Without the stack, no work is repeated and the first pass writes nothing."""
 
 
 @lru_cache(maxsize=4096)
@@ -61,6 +61,7 @@ def _stashes(body: Body) -> tuple[int, Stash, bool]:
     stored_types = [body.operand_types[operand] for operand, _ in body.stores]
     # LogSoftmax needs each exp only once anyway.
     uses_output = softmax.op == "Softmax" and body.stores_elements and stored_types == [dtype]
-    only_rereads = softmax.op == "LogSoftmax" and plain_operand(body, body.softmax) is not None
+    is_plain = plain_operand(body, body.softmax) is not None
+    spares_stack = is_plain and (uses_output or softmax.op == "LogSoftmax")
     large_stash = Stash.OUTPUT if uses_output else Stash.NOWHERE
-    return STASH_BYTES // ITEMSIZE[dtype], large_stash, uses_output or only_rereads
+    return STASH_BYTES // ITEMSIZE[dtype], large_stash, spares_stack
