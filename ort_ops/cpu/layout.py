@@ -17,6 +17,7 @@ _MAX_TASKS = 256
 _PART_WORK = 1 << 17
 # A softmax's second launch reads each part again, perhaps on another core.
 _SOFTMAX_PART_WORK = 1 << 18
+_ENOUGH_SOFTMAX_TILES = 8
 # Rows are split until there are this many tasks.
 _ENOUGH_TASKS = 32
 # Splitting may take this much scratch memory, or 1% of the input.
@@ -102,8 +103,11 @@ def _task_size(problem: Problem, traits: Traits, tiling: Tiling) -> tuple[int, i
     elements = prod(problem.reduced) * folds_rows + problem.picks + 1
     work = prod(problem.kept) * elements * traits.work
     tasks = min(max(work // _TASK_WORK, 1), _MAX_TASKS)
-    part_work = _PART_WORK if problem.body.softmax is None else _SOFTMAX_PART_WORK
-    parts = min(work // part_work, _ENOUGH_TASKS) // tiling.tiles.steps if folds_rows else 1
+    if problem.body.softmax is None:
+        part_work, may_split = _PART_WORK, folds_rows
+    else:
+        part_work, may_split = _SOFTMAX_PART_WORK, tiling.tiles.steps < _ENOUGH_SOFTMAX_TILES
+    parts = min(work // part_work, _ENOUGH_TASKS) // tiling.tiles.steps if may_split else 1
     if parts > 1:
         input_bytes = prod(problem.kept + problem.reduced) * ITEMSIZE[problem.body.operand_types[0]]
         parts = min(parts, max(_SCRATCH_BYTES, input_bytes // 100) // _part_bytes(problem, tiling))
