@@ -38,7 +38,7 @@ def draw_chart(rows: list[dict[str, str]], path: str) -> None:
     names = [row["case"] for row in rows]
     for engine, (label, colour, marker) in _ENGINES.items():
         ratios = [float(row[engine]) / float(row["floor"]) for row in rows]
-        axes.scatter(ratios, names, 22, colour, marker, label=label, zorder=3)
+        axes.scatter(ratios, names, 22, colour, marker=marker, label=label, zorder=3)
     ticks = [1, 2, 5, 10, 20, 50, 100]
     axes.set(
         xscale="log", ylim=(len(rows), -1), xlabel="Time over the memory floor (lower is better)"
