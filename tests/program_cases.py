@@ -76,6 +76,11 @@ def single(op, dtype, shape, *axes, **attributes):
     return Case(Program((dtype,), (Step(op, (0,), axes, **attributes),), (1,)), (shape,))
 
 
+def many_picks(shape, picks):
+    steps = (Step("LogSoftmax", (0,), (1,)), Step("GatherElements", (2, 1), (1,)))
+    return Case(Program(("float32", "int64"), steps, (3,)), (shape, (shape[0], picks, *shape[2:])))
+
+
 def constant(value, dtype):
     bits = int.from_bytes(np.array(value, dtype).tobytes(), "little")
     return Step("Constant", dtype=dtype, bits=bits)

@@ -10,6 +10,8 @@ from ort_ops.ops.problem import Problem
 from ort_ops.runtime.plan import Launch
 
 _FIRST_ARCHITECTURE_WITH_OVERLAP = 90
+_BELL_BYTES = 16
+_PICKS_PER_THREAD = 2
 
 
 def needs_wide_index(problem: Problem) -> bool:
@@ -47,9 +49,9 @@ def make_launches(
     block_rows = teams * vector if mapping == "COLUMNS" else teams
     state = state_bytes(body, wide_index)
     slots = (vector + (mapping == "SLABS")) * lanes * teams if across and lanes > 1 else WARP
-    shared_bytes = workspace_bytes = slots * state
+    shared_bytes = workspace_bytes = slots * state + -slots * state % VECTOR_BYTES
     if spread == "CLUSTER":
-        shared_bytes += traits.rounds * parts * block_rows * state
+        shared_bytes += _BELL_BYTES + traits.rounds * parts * block_rows * state
     tile_offsets = [0] * len(operands)
     for operand, (_, source) in enumerate(operands if tile_rows else ()):
         if source == "STAGED":
@@ -68,22 +70,31 @@ def make_launches(
     words += tile_offsets
 
     blocks = -(-rows // (tile_rows or block_rows))
-    first = Launch(
+    height = parts
+    if spread != "CLUSTER" and not (spread == "GRID" and body.stores_elements):
+        # The last launch has no parts to walk, or one that every block walks for itself.
+        height = _picking_blocks(picks, schedule, blocks, limits) if picks else 1
+    last = Launch(
         function,
         (*addresses, scratch),
-        [0, *words],
-        (blocks, parts),
+        [traits.rounds if spread == "GRID" else 0, *words],
+        (blocks, height),
         (teams, lanes) if across else (lanes, teams),
         shared_bytes,
         parts if spread == "CLUSTER" else 1,
         limits.architecture >= _FIRST_ARCHITECTURE_WITH_OVERLAP,
     )
     if spread != "GRID":
-        return [first], 0
-    launches = [first._replace(words=[phase, *words]) for phase in range(traits.rounds + 1)]
-    if not body.stores_elements:  # The last phase only merges.
-        launches[-1] = launches[-1]._replace(grid=(blocks, 1))
-    return launches, traits.rounds * rows * parts * state
+        return [last], 0
+    earlier = [last._replace(words=[n, *words], grid=(blocks, parts)) for n in range(traits.rounds)]
+    return [*earlier, last], traits.rounds * rows * parts * state
+
+
+def _picking_blocks(picks: int, schedule: Schedule, blocks: int, limits: Limits) -> int:
+    """How many blocks share a row's picks. Each folds the row again, so only idle ones join."""
+    threads = max(schedule.lanes * schedule.teams, 2 * WARP)
+    idle = limits.processors * limits.threads_per_processor // (blocks * threads)
+    return max(1, min(idle, picks // (_PICKS_PER_THREAD * schedule.lanes)))
 
 
 def _walk(schedule: Schedule, length: int) -> tuple[int, int, int]:

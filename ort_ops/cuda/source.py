@@ -26,12 +26,11 @@ def kernel_source(variant: Variant) -> str:
         [
             header("numbers"),
             *_constants(variant),
-            header("monoids"),
-            header("operands"),
+            *map(header, ["warps", "monoids", "operands"]),
             '#line 1 "hooks"',
             *_operands(variant),
             *_hooks(variant.body),
-            *map(header, ["teams", "slots", "chunks", "passes", "entry"]),
+            *map(header, ["teams", "parts", "slots", "chunks", "passes", "entry"]),
         ]
     )
 

@@ -20,9 +20,11 @@ using namespace math;
 #define KERNEL(max_threads) extern "C" void
 #define CONSTANT const
 #define BY_VALUE const
+#define HAS_WARP_MAX
 
 struct alignas(16) uint4 { unsigned x, y, z, w; };
 struct Dimensions { unsigned x, y; };
+using Bell = unsigned long long;
 extern Dimensions threadIdx, blockIdx, blockDim, gridDim;
 
 char* shared_memory();
@@ -31,10 +33,14 @@ void start_copy(void* to, const void* from);
 void finish_copies();
 void block_barrier();
 unsigned shuffle_xor(unsigned word, int distance);
+unsigned warp_votes(bool vote);
+unsigned warp_max(unsigned word);
 void cluster_announce_start();
 void cluster_await_start();
-void cluster_barrier();
-char* in_block(char* local, unsigned rank);
+void install_bell(Bell* bell);
+void post_bytes(void* slot, Bell* bell, unsigned rank, const void* from, size_t bytes);
+void expect_mail(Bell* bell, unsigned bytes);
+void await_mail(Bell* bell);
 float from_float16_bits(unsigned short bits);
 unsigned short to_float16_bits(float x);
 
@@ -47,11 +53,7 @@ template <class Unit> void load_shared(const void* at, Unit& unit) { copy_checke
 template <class Unit> void store_shared(void* at, Unit unit) { copy_checked(at, &unit, sizeof unit, true, true); }
 template <int Bytes> void load_global(const void* at, unsigned* words) { words[0] = 0, copy_checked(words, at, Bytes, false, false); }
 template <int Bytes, bool> void store_global(void* at, const unsigned* words) { copy_checked(at, words, Bytes, true, false); }
-
-template <class T>
-T* in_cluster_block(T* local, unsigned rank) {
-  return reinterpret_cast<T*>(in_block(reinterpret_cast<char*>(local), rank));
-}
+template <int Bytes> void post(void* slot, Bell* bell, unsigned rank, const unsigned* words) { post_bytes(slot, bell, rank, words, Bytes); }
 
 template <class T> void pin(T&) {}
 inline void await_previous_kernel() {}

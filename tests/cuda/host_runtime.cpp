@@ -6,7 +6,9 @@
 #include <setjmp.h>
 #include <ucontext.h>
 
+#include <algorithm>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -24,11 +26,23 @@ struct Barrier {
   unsigned arrived = 0, generation = 0;
 };
 
+struct Mailbox {
+  Barrier bell;
+  bool expects = false;
+  int missing_bytes = 0;
+
+  void count(int bytes) {
+    missing_bytes += bytes;
+    if (expects && !missing_bytes) bell.generation++;
+  }
+};
+
 struct Block {
   std::vector<uint4> storage;
   Barrier barrier, warps[WARP];
   unsigned words[1024];
   unsigned finished = 0;
+  std::map<size_t, Mailbox> mailboxes;  // By the offset of the bell.
   char* shared() { return reinterpret_cast<char*>(storage.data()); }
 };
 
@@ -57,7 +71,7 @@ const Span* spans;
 size_t span_count, shared_bytes;
 std::vector<Block> blocks;
 std::vector<std::unique_ptr<Thread>> threads;
-Barrier cluster, cluster_start;
+Barrier cluster_start;
 unsigned current, block_size;
 jmp_buf scheduler;
 const char* fault;
@@ -84,6 +98,25 @@ void await(Barrier& barrier, unsigned generation) {
 }
 
 void meet(Barrier& barrier, unsigned count) { await(barrier, arrive(barrier, count)); }
+
+// Shows `read` the words that the lanes of this thread's warp offer.
+template <class Read>
+unsigned share_in_warp(unsigned word, Read read) {
+  unsigned me = current % block_size;
+  block().words[me] = word;
+  meet(block().warps[me / WARP], WARP);
+  word = read(block().words + me / WARP * WARP, me % WARP);
+  meet(block().warps[me / WARP], WARP);
+  return word;
+}
+
+size_t shared_offset(const void* address) { return static_cast<const char*>(address) - block().shared(); }
+
+Mailbox& mailbox_of(Block& owner, const Bell* bell) {
+  auto found = owner.mailboxes.find(shared_offset(bell));
+  if (found == owner.mailboxes.end()) fail("a barrier that was never installed");
+  return found->second;
+}
 
 void thread_main() {
   entry(arguments);
@@ -126,7 +159,7 @@ void run_cluster(unsigned first_y, unsigned size, bool backwards) {
     block.storage.resize((shared_bytes + GUARD_BYTES) / sizeof(uint4) + 1);
     memset(block.shared(), POISON, shared_bytes + GUARD_BYTES);
   }
-  cluster = cluster_start = Barrier();
+  cluster_start = Barrier();
   unsigned count = size * block_size, running = count;
   while (threads.size() < count) threads.push_back(std::make_unique<Thread>());
   for (unsigned n = 0; n < count; n++) {
@@ -180,24 +213,47 @@ void finish_copies() {
 void block_barrier() { meet(block().barrier, block_size); }
 
 unsigned shuffle_xor(unsigned word, int distance) {
-  unsigned me = current % block_size;
-  block().words[me] = word;
-  meet(block().warps[me / WARP], WARP);
-  word = block().words[me ^ distance];
-  meet(block().warps[me / WARP], WARP);
-  return word;
+  return share_in_warp(word, [&](unsigned* words, unsigned lane) { return words[lane ^ distance]; });
+}
+
+unsigned warp_votes(bool vote) {
+  return share_in_warp(vote, [](unsigned* words, unsigned) {
+    unsigned votes = 0;
+    for (unsigned lane = 0; lane < WARP; lane++) votes |= words[lane] << lane;
+    return votes;
+  });
+}
+
+unsigned warp_max(unsigned word) {
+  return share_in_warp(word, [](unsigned* words, unsigned) { return *std::max_element(words, words + WARP); });
 }
 
 void cluster_announce_start() { arrive(cluster_start, blocks.size() * block_size); }
 void cluster_await_start() { await(cluster_start, 0); }
-void cluster_barrier() { meet(cluster, blocks.size() * block_size); }
 
-char* in_block(char* local, unsigned rank) {
+void install_bell(Bell* bell) {
+  check_access(bell, sizeof(Bell), true, true);
+  block().mailboxes[shared_offset(bell)] = {};
+}
+
+void post_bytes(void* slot, Bell* bell, unsigned rank, const void* from, size_t bytes) {
   if (rank >= blocks.size()) fail("a block outside the cluster");
   if (!cluster_start.generation) fail("shared memory of a block that may not have started");
   if (blocks[rank].finished == block_size) fail("shared memory of a block that has finished");
-  return blocks[rank].shared() + (local - shared_memory());
+  check_access(slot, bytes, true, true);
+  Mailbox& mailbox = mailbox_of(blocks[rank], bell);
+  if (mailbox.bell.generation) fail("mail after its barrier has opened");
+  memcpy(blocks[rank].shared() + shared_offset(slot), from, bytes);
+  mailbox.count(-int(bytes));
 }
+
+void expect_mail(Bell* bell, unsigned bytes) {
+  Mailbox& mailbox = mailbox_of(block(), bell);
+  mailbox.expects = true;
+  mailbox.count(bytes);
+}
+
+void await_mail(Bell* bell) { await(mailbox_of(block(), bell).bell, 0); }
 
 float from_float16_bits(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
 unsigned short to_float16_bits(float x) { return __builtin_bit_cast(unsigned short, _Float16(x)); }

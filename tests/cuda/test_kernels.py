@@ -12,7 +12,7 @@ from ort_ops.ops.elementwise import ELEMENTWISE
 from ort_ops.ops.program import INPUT_TYPES, Program, Step
 from tests.cuda.conftest import TOY_LIMITS
 from tests.cuda.regime_cases import REGIMES
-from tests.program_cases import UNUSUAL, Case, fused, single
+from tests.program_cases import UNUSUAL, Case, fused, many_picks, single
 
 OPS = ("Softmax", "LogSoftmax", "ArgMax", "ReduceSum")
 each_regime = pytest.mark.parametrize("name", REGIMES)
@@ -111,6 +111,15 @@ def test_every_elementwise_step(machine, dtype):
         steps = [step._replace(dtype="float32") if step.op == "Cast" else step for step in steps]
         program = Program((dtype, dtype, "bool"), tuple(steps), tuple(range(3, 3 + len(steps))))
         machine.check(Case(program, ((9, 24), (24,), (9, 1))))
+
+
+@pytest.mark.parametrize("name", ["rows-lanes", "rows-cluster", "rows-grid", "columns-grid"])
+def test_blocks_share_a_rows_many_picks(machine, name):
+    shape, schedule = REGIMES[name]
+    schedule = schedule._replace(vector=1) if schedule.mapping == "COLUMNS" else schedule
+    case = many_picks(shape, 1001)
+    machine.check(case, schedule)
+    machine.check(case)
 
 
 def test_a_gather_index_out_of_range_gives_nan(machine):

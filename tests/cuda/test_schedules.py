@@ -16,7 +16,7 @@ from ort_ops.ops.dtypes import FLOATS, ITEMSIZE
 from ort_ops.ops.lowering import lower
 from ort_ops.ops.program import Program, Step
 from tests.cuda.regime_cases import REGIMES
-from tests.program_cases import Case, fused, single
+from tests.program_cases import Case, fused, many_picks, single
 
 DEVICES = {
     "sm_75": Limits(75, 40, 1024, 1, 64 << 10),
@@ -51,6 +51,8 @@ def many_cases():
     yield Case(Program(("float64",) * 12, steps, (23,)), ((129, 127, 47),) * 12)
     gather = Program(("float32", "int64"), (Step("GatherElements", (0, 1), (1,)),), (2,))
     yield Case(gather, ((64, 502570), (64, 1)))
+    for data in ((1, 5), (3, 70), (2, 10**7), (10**6, 3), (1, 9, 2)):
+        yield many_picks(data, 10**7)
     for entry in cases.sweep(0, 3000, 1 << 36):
         yield single(entry.op, entry.dtype, entry.shape, *entry.axes)
         if entry.dtype in FLOATS and len(entry.axes) == 1:
@@ -80,6 +82,12 @@ def test_launches_fit_the_device(limits):
         assert chunks <= 66 or schedule.parts == 65535, context
         input_bytes = prod(problem.kept + problem.reduced) * ITEMSIZE[problem.body.operand_types[0]]
         assert scratch <= max(1 << 20, input_bytes // 100), context
+
+
+@pytest.mark.parametrize("data", [(1, 5), (40, 1000), (1, 30, 3)])
+def test_many_picks_from_few_rows_reach_every_processor(data):
+    (launch,) = plan(many_picks(data, 10**6), DEVICES["sm_90"])[3]
+    assert prod(launch.grid) >= DEVICES["sm_90"].processors
 
 
 @pytest.mark.parametrize("rows", [1, 12, 256, 3000, 100000])

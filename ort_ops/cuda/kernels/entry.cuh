@@ -73,7 +73,7 @@ DEVICE void solve_tile(const Arguments& arguments) {
 }
 
 KERNEL(MAX_THREADS) solve(BY_VALUE Arguments arguments) {
-  if constexpr (SPREAD == CLUSTER) cluster_announce_start();
+  if constexpr (SPREAD == CLUSTER) open_mailboxes(arguments);
   if constexpr (MAPPING == TILES) {
     solve_tile(arguments);
   } else {

@@ -1,6 +1,6 @@
 // The ops, each as a monoid. A new object is the identity, `add` folds in one element, and `merge`
 // folds in another object. `merge` gives the same bits in either order, so that threads which
-// merge in different orders still agree.
+// merge in different orders still agree. `merge_over` folds in the objects of a warp's other lanes.
 
 // A softmax's maximum and sum of exponentials. Adding takes two sweeps over the same elements,
 // `raise` and then `add`, so that no exponential has to be rescaled.
@@ -34,6 +34,14 @@ struct Normalizer {
     max = fmax(max, other.max);
   }
 
+  // Finding the maximum first leaves one exponential, where pairs would take one at every step.
+  DEVICE void merge_over(Lanes lanes) {
+    T top = lanes.highest(max), scale = decay(max - top);
+    if constexpr (Logarithmic) sum = lanes.first_to(max == top) ? sum : fma(sum, scale, scale);
+    else sum *= scale;
+    max = top, sum = lanes.total(sum);
+  }
+
   struct Function {
     T max, factor;
     DEVICE T operator()(T x) const { return Logarithmic ? (x - max) - factor : decay(x - max) * factor; }
@@ -50,6 +58,7 @@ struct Sum {
 
   DEVICE void add(T x, Index) { total += x; }
   DEVICE void merge(Sum other) { total += other.total; }
+  DEVICE void merge_over(Lanes lanes) { lanes.merge(*this); }
 
   DEVICE T result() const {
     if constexpr (IS_REAL<T>) {
@@ -68,6 +77,7 @@ struct Max {
 
   DEVICE void add(T x, Index) { value = maximum(value, x); }
   DEVICE void merge(Max other) { value = maximum(value, other.value); }
+  DEVICE void merge_over(Lanes lanes) { lanes.merge(*this); }
   DEVICE T result() const { return value; }
 };
 
@@ -90,6 +100,23 @@ struct ArgMax {
   DEVICE void merge(ArgMax other) {
     bool wins_tie = Last ? other.index > index : other.index < index;
     if (wins_tie ? !beats(value, other.value) : beats(other.value, value)) *this = other;
+  }
+
+  // Two maxima of plain words, where a warp finds each in one instruction.
+  DEVICE void merge_over(Lanes lanes) {
+#ifdef HAS_WARP_MAX
+    if constexpr (sizeof(T) == 4 && sizeof(Index) == 4) {
+      if (lanes.speak_for_warp) {
+        // Adding zero turns -0.0 into 0.0.
+        uint32 rank = value == value ? rank_of(value + T(0)) : ~0u, top = warp_max(rank);
+        uint32 flip = Last ? 0 : ~0u;
+        index = warp_max(rank == top ? index ^ flip : 0) ^ flip;
+        value = from_rank<T>(top);
+        return;
+      }
+    }
+#endif
+    lanes.merge(*this);
   }
 
   DEVICE int64 result() const { return index; }
@@ -117,6 +144,8 @@ struct Together : Members... {
   DEVICE void merge(const Together& other) {
     (Members::merge(static_cast<const Members&>(other)), ...);
   }
+
+  DEVICE void merge_over(Lanes lanes) { (Members::merge_over(lanes), ...); }
 };
 
 template <int Number, class Monoid>

@@ -79,6 +79,20 @@ DEVICE T absolute(T x) {
   else return x < 0 ? -x : x;
 }
 
+// Words that compare as the 32-bit values do, but for -0.0 below 0.0 and NaN at either end.
+template <class T>
+DEVICE uint32 rank_of(T x) {
+  uint32 bits = bit_cast<uint32>(x);
+  if constexpr (IS_REAL<T>) return bits ^ (int32(bits) >> 31 | 1u << 31);
+  else return bits ^ uint32(least<T>());
+}
+
+template <class T>
+DEVICE T from_rank(uint32 rank) {
+  if constexpr (IS_REAL<T>) return bit_cast<T>(rank ^ (int32(~rank) >> 31 | 1u << 31));
+  else return T(rank ^ uint32(least<T>()));
+}
+
 DEVICE float reciprocal(float x) { return approximate_reciprocal(x); }
 DEVICE double reciprocal(double x) { return 1 / x; }
 

@@ -57,9 +57,11 @@ DEVICE void write_outputs(Chunk& chunk, const Softmaxes& softmaxes) {
 
 DEVICE void write_outputs(Chunk& chunk, const Softmaxes& softmaxes) {
   const Row& row = chunk.row;
-  if (!row.active || part(row.arguments) != 0) return;
+  if (!row.active) return;
   int64 length = row.arguments.length;
-  for (Index n = Team::lane(); n < row.arguments.picks; n += Team::lanes()) {
+  // Every block along the grid's second dimension has the row's statistics, so they share the picks.
+  Index first = blockIdx.y * Team::lanes() + Team::lane(), step = gridDim.y * Team::lanes();
+  for (Index n = first; n < row.arguments.picks; n += step) {
     Item<1> item, source;
     row.load<ResultReads>({n}, item);
     int64 position = pick_position(item, 0);

@@ -7,6 +7,8 @@
 
 // Memory
 
+DEVICE unsigned shared_address(const void* address) { return __cvta_generic_to_shared(address); }
+
 DEVICE char* shared_memory() {
   extern __shared__ __align__(16) char memory[];
   return memory;
@@ -52,10 +54,7 @@ DEVICE void store_global(void* address, const unsigned* w) {
 // 16 bytes from global to shared memory. From sm_80 on, the copy holds no register while in flight.
 DEVICE void start_copy(void* to, const void* from) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(
-                   static_cast<unsigned>(__cvta_generic_to_shared(to))),
-               "l"(from)
-               : "memory");
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
 #else
   *static_cast<uint4*>(to) = *static_cast<const uint4*>(from);
 #endif
@@ -82,6 +81,13 @@ DEVICE unsigned shuffle_xor(unsigned word, int distance) {
   return __shfl_xor_sync(0xffffffff, word, distance);
 }
 
+DEVICE unsigned warp_votes(bool vote) { return __ballot_sync(0xffffffff, vote); }
+
+#if __CUDA_ARCH__ >= 800
+#define HAS_WARP_MAX
+DEVICE unsigned warp_max(unsigned word) { return __reduce_max_sync(0xffffffff, word); }
+#endif
+
 // Lets the next kernel in the stream be scheduled, and waits until the previous one has finished
 // and its writes are visible. Nothing may touch global memory before this.
 DEVICE void await_previous_kernel() {
@@ -92,19 +98,46 @@ DEVICE void await_previous_kernel() {
 }
 
 // Clusters, from sm_90 on. Kernels for older devices never call these.
+//
+// Blocks post to one another's shared memory, and a Bell there counts the bytes that have arrived.
+// A barrier would do too, but its fence waits for all of a thread's memory traffic.
+
+using Bell = unsigned long long;
+
+// By one thread, before `cluster_announce_start`.
+DEVICE void install_bell(Bell* bell) {
+  asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(shared_address(bell)) : "memory");
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
 
 DEVICE void cluster_announce_start() { asm volatile("barrier.cluster.arrive.relaxed;"); }
 DEVICE void cluster_await_start() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
-DEVICE void cluster_barrier() {
-  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+DEVICE unsigned address_in_block(const void* local, unsigned rank) {
+  unsigned remote;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(shared_address(local)), "r"(rank));
+  return remote;
 }
 
-template <class T>
-DEVICE T* in_cluster_block(T* local, unsigned rank) {
-  T* remote;
-  asm("mapa.u64 %0, %1, %2;" : "=l"(remote) : "l"(local), "r"(rank));
-  return remote;
+// `slot` and `bell` are this block's; the bytes go to their counterparts in block `rank`.
+template <int Bytes>
+DEVICE void post(void* slot, Bell* bell, unsigned rank, const unsigned* w) {
+  unsigned to = address_in_block(slot, rank), counter = address_in_block(bell, rank);
+#define POST "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes"
+  if constexpr (Bytes == 4) asm volatile(POST ".b32 [%0], %2, [%1];" ::"r"(to), "r"(counter), "r"(w[0]) : "memory");
+  else asm volatile(POST ".v2.b32 [%0], {%2, %3}, [%1];" ::"r"(to), "r"(counter), "r"(w[0]), "r"(w[1]) : "memory");
+}
+
+// By one thread. Some of the bytes may have arrived already.
+DEVICE void expect_mail(Bell* bell, unsigned bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(bell)), "r"(bytes) : "memory");
+}
+
+DEVICE void await_mail(Bell* bell) {
+  for (unsigned rang = 0; !rang;) {
+    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared.b64 p, [%1], 0; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(rang) : "r"(shared_address(bell)) : "memory");
+  }
 }
 
 // Arithmetic

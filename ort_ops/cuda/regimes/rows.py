@@ -2,7 +2,7 @@
 
 from math import gcd
 
-from ort_ops.cuda.regimes.work import LARGE_BLOCK, MAX_BLOCK, Work, ceil_div, ceil_pow2
+from ort_ops.cuda.regimes.work import LARGE_BLOCK, MAX_BLOCK, Work, ceil_div, ceil_pow2, floor_pow2
 from ort_ops.cuda.schedule import VECTORS_PER_LINE, WARP, Schedule, Spread
 
 _SMALL_BLOCK = 128
@@ -42,6 +42,7 @@ def schedule(work: Work) -> Schedule:
     most = min(work.most_items(vector), 8)
     # Every lane must be able to take one peeled element. Two lanes' stores fill a 32-byte sector.
     least = vector if peel else 2 if count > 1 and vector == work.width and work.holds else 1
+    least = max(least, min(WARP, floor_pow2(problem.picks // 2)))  # Picks lie side by side too.
     if (
         least == 1
         and work.length * work.itemsize <= _SOLO_BYTES
