@@ -8,7 +8,7 @@ from ort_ops.cpu.traits import Traits, traits_of
 from ort_ops.cpu.variant import LANES, Access, Direction, Header, Stash, Variant, scratch_fields
 from ort_ops.cpu.walks import ceil_div
 from ort_ops.ops.dtypes import ITEMSIZE
-from ort_ops.ops.problem import Problem
+from ort_ops.ops.problem import Problem, scratch_budget
 
 # Less work than this, counted in additions, is not worth handing to another thread.
 _TASK_WORK = 1 << 15
@@ -20,8 +20,6 @@ _SOFTMAX_PART_WORK = 1 << 18
 _ENOUGH_SOFTMAX_TILES = 8
 # Rows are split until there are this many tasks.
 _ENOUGH_TASKS = 32
-# Splitting may take this much scratch memory, or 1% of the input.
-_SCRATCH_BYTES = 1 << 20
 
 
 class Layout(NamedTuple):
@@ -110,7 +108,7 @@ def _task_size(problem: Problem, traits: Traits, tiling: Tiling) -> tuple[int, i
     parts = min(work // part_work, _ENOUGH_TASKS) // tiling.tiles.steps if may_split else 1
     if parts > 1:
         input_bytes = prod(problem.kept + problem.reduced) * ITEMSIZE[problem.body.operand_types[0]]
-        parts = min(parts, max(_SCRATCH_BYTES, input_bytes // 100) // _part_bytes(problem, tiling))
+        parts = min(parts, scratch_budget(input_bytes) // _part_bytes(problem, tiling))
     return ceil_div(tiling.tiles.steps, tasks), ceil_div(tiling.segments.steps, max(parts, 1))
 
 

@@ -13,6 +13,11 @@ from typing import NamedTuple
 from ort_ops.ops.program import REDUCTIONS, SOFTMAXES
 
 
+def scratch_budget(input_bytes: int) -> int:
+    """The most that a back end may spend on the partial results of split rows."""
+    return max(1 << 20, input_bytes // 100)
+
+
 class Node(NamedTuple):
     """One scalar operation. `inputs` are positions of earlier nodes in the body."""
 

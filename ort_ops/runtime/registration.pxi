@@ -63,12 +63,32 @@ cdef void destroy_kernel(void* handle) noexcept nogil:
     del kernel
 
 
+cdef enum Text:
+    NODE_NAME, INPUT_NAME, ATTRIBUTE_VALUE
+
+
+cdef bytes read_text(Handle info, Text what, which=None):
+    """`which` is an input's index or an attribute's name. The first call only gives the size."""
+    cdef size_t size = 0
+    cdef vector[char] text
+    cdef char* into
+    for _ in range(2):
+        text.resize(size)
+        into = text.data() if size else NULL
+        if what == NODE_NAME:
+            KernelInfo_GetNodeName(info, into, &size)
+        elif what == INPUT_NAME:
+            KernelInfo_GetInputName(info, which, into, &size)
+        else:
+            KernelInfoGetAttribute_string(info, which, into, &size)
+    return text.data()[: size - 1]
+
+
 cdef read_attribute(Handle info, bytes name):
     """The attribute's value, or None. ORT cannot name its type, so each is tried in turn."""
     cdef int64_t integer
     cdef float real
     cdef size_t size = 0
-    cdef string text
     cdef vector[int64_t] integers
     cdef vector[float] reals
     with suppress(RuntimeError):
@@ -78,10 +98,7 @@ cdef read_attribute(Handle info, bytes name):
         KernelInfoGetAttribute_float(info, name, &real)
         return real
     with suppress(RuntimeError):
-        KernelInfoGetAttribute_string(info, name, NULL, &size)
-        text.resize(size)
-        KernelInfoGetAttribute_string(info, name, &text[0], &size)
-        return text.substr(0, size - 1).decode()
+        return read_text(info, ATTRIBUTE_VALUE, name).decode()
     with suppress(RuntimeError):
         KernelInfoGetAttributeArray_int64(info, name, NULL, &size)
         integers.resize(size)
@@ -107,31 +124,13 @@ cdef int read_output_type(Handle info, size_t index) except -1:
     return onnx_type
 
 
-cdef str read_node_name(Handle info):
-    cdef size_t size = 0
-    cdef string name
-    KernelInfo_GetNodeName(info, NULL, &size)
-    name.resize(size)
-    KernelInfo_GetNodeName(info, &name[0], &size)
-    return name.substr(0, size - 1).decode(errors="replace")
-
-
-cdef bytes read_input_name(Handle info, size_t index):
-    cdef size_t size = 0
-    cdef string name
-    KernelInfo_GetInputName(info, index, NULL, &size)
-    name.resize(size)
-    KernelInfo_GetInputName(info, index, &name[0], &size)
-    return name.substr(0, size - 1)
-
-
 cdef check_input_memories(Op* op, Handle info, size_t inputs):
     """ORT gives a node one copy of each value, so one use would get the other memory's address."""
     cdef size_t index
     on_host, on_device = set(), set()
     for index in range(inputs):
         is_host = index < op.inputs.size() and op.inputs[index].memory == HOST_MEMORY
-        (on_host if is_host else on_device).add(read_input_name(info, index))
+        (on_host if is_host else on_device).add(read_text(info, INPUT_NAME, index))
     if on_host & on_device:
         raise OrtOpsError("one value cannot be both a tensor on the GPU and a shape or axes")
 
@@ -165,7 +164,7 @@ cdef Kernel* make_kernel(Op* op, Handle info) except NULL:
 
 cdef Status create_kernel(CustomOp* op, void* api, Handle info, void** kernel) noexcept with gil:
     try:
-        name = read_node_name(info)
+        name = read_text(info, NODE_NAME).decode(errors="replace")
         try:
             kernel[0] = make_kernel(<Op*>op, info)
         except Exception as error:

@@ -73,7 +73,7 @@ def _streamed(work: Work, vector: int) -> Schedule:
     most = 8 if work.is_narrow(vector) or is_light else 4
     if (
         vector == 1
-        and work.itemsize < 8
+        and work.is_narrow(1)
         and work.length > 128
         and not (work.holds or work.is_small)
     ):

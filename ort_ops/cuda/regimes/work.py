@@ -5,7 +5,7 @@ from math import prod
 from ort_ops.cuda.launches import needs_wide_index
 from ort_ops.cuda.schedule import VECTOR_BYTES, Limits, Spread
 from ort_ops.cuda.traits import state_bytes, traits_of
-from ort_ops.ops.problem import Problem
+from ort_ops.ops.problem import Problem, scratch_budget
 
 MAX_BLOCK = 1024
 # Two of these fit a processor whatever their registers, and one hides the other's merging.
@@ -17,8 +17,6 @@ _DATA_BYTES = 160
 # Bounds the chain of roundings in a thread's sum, and so the error however long the row.
 _MAX_CHUNKS = 64
 _MAX_GRID_HEIGHT = 65535
-# Partial results may take this much, or a hundredth of the input.
-_SCRATCH_BYTES = 1 << 20
 # Beyond this much input, a cluster's wait for its slowest block costs more than a second launch.
 _CLUSTERED_BYTES = 6 << 20
 
@@ -121,7 +119,7 @@ class Work:
         if clustered > 1 and (is_brief or (parts == 2 and self.holds)):
             return clustered, "CLUSTER"
         part_bytes = self.rows * self.state_bytes * self.traits.rounds
-        affordable = max(_SCRATCH_BYTES, input_bytes // 100) // part_bytes
+        affordable = scratch_budget(input_bytes) // part_bytes
         parts = min(max(needed, min(parts, affordable)), _MAX_GRID_HEIGHT)
         return parts, "GRID" if parts > 1 else "BLOCK"
 
