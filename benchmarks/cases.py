@@ -102,9 +102,15 @@ class OpCase(Case):
 @dataclass(frozen=True)
 class PatternCase(Case):
     name: str
+    resized: tuple[tuple[int, int], ...] = ()
+    """Sizes of the file's inputs and outputs, and what to put in their place."""
 
     def model(self) -> onnx.ModelProto:
-        return onnx.parser.parse_model((_FOLDER / "patterns" / f"{self.name}.onnxtxt").read_text())
+        model = onnx.parser.parse_model((_FOLDER / "patterns" / f"{self.name}.onnxtxt").read_text())
+        for value in (*model.graph.input, *model.graph.output):
+            for dim in value.type.tensor_type.shape.dim:
+                dim.dim_value = dict(self.resized).get(dim.dim_value, dim.dim_value)
+        return model
 
 
 def listed() -> list[OpCase]:
