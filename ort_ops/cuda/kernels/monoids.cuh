@@ -34,8 +34,10 @@ struct Normalizer {
     max = fmax(max, other.max);
   }
 
-  // Finding the maximum first leaves one exponential, where pairs would take one at every step.
+  // Finding the maximum first leaves one exponential, where pairs take one at every step. That is
+  // not worth a second sweep among a few lanes, unless the exponential is a float64's.
   DEVICE void merge_over(Lanes lanes) {
+    if (sizeof(T) == 4 && !lanes.speak_for_warp) return lanes.merge(*this);
     T top = lanes.highest(max), scale = decay(max - top);
     if constexpr (Logarithmic) sum = lanes.first_to(max == top) ? sum : fma(sum, scale, scale);
     else sum *= scale;

@@ -9,26 +9,27 @@ struct Lanes {
   // The warp's other lanes, if there are any, hold copies of the same values.
   bool speak_for_warp;
 
-  template <class Value, class Combine>
-  DEVICE Value fold(Value value, Combine combine) const {
+  // Calls `absorb(theirs)` with the values of ever more distant lanes.
+  template <class Value, class Absorb>
+  DEVICE void fold(Value& value, Absorb absorb) const {
 #pragma unroll
     for (int distance = 1; distance < WARP; distance *= 2) {
       if (distance >= count) break;
-      value = combine(value, exchange(value, distance));
+      absorb(exchange(value, distance));
     }
-    return value;
   }
 
   // The way that serves any monoid.
   template <class State>
-  DEVICE void merge(State& state) const {
-    state = fold(state, [](State ours, State theirs) { return ours.merge(theirs), ours; });
-  }
+  DEVICE void merge(State& state) const { fold(state, [&](const State& theirs) { state.merge(theirs); }); }
 
   template <class T>
-  DEVICE T total(T term) const { return fold(term, [](T a, T b) { return a + b; }); }
+  DEVICE T total(T sum) const {
+    fold(sum, [&](T theirs) { sum += theirs; });
+    return sum;
+  }
 
-  // Of values that are not NaN.
+  // Of floats that are not NaN.
   template <class T>
   DEVICE T highest(T value) const {
 #ifdef HAS_WARP_MAX
@@ -36,10 +37,8 @@ struct Lanes {
       if (speak_for_warp) return from_rank<T>(warp_max(rank_of(value)));
     }
 #endif
-    return fold(value, [](T a, T b) {
-      if constexpr (IS_REAL<T>) return fmax(a, b);
-      else return maximum(a, b);
-    });
+    fold(value, [&](T theirs) { value = fmax(value, theirs); });
+    return value;
   }
 
   // True in the first of the lanes that claim it.
