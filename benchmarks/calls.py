@@ -7,6 +7,7 @@ import argparse
 from collections.abc import Callable
 from functools import partial
 
+import cupyx
 import numpy as np
 import onnxruntime
 
@@ -38,6 +39,12 @@ CASES = [
 ]
 
 
+def pinned(array: np.ndarray) -> np.ndarray:
+    copy = cupyx.empty_like_pinned(array)
+    copy[...] = array
+    return copy
+
+
 def interfaces(engine: str, case: Case, feeds: Feeds) -> dict[str, Callable[[], object]]:
     def open_session(**settings: int) -> onnxruntime.InferenceSession:
         model = case.model().SerializeToString()
@@ -46,6 +53,7 @@ def interfaces(engine: str, case: Case, feeds: Feeds) -> dict[str, Callable[[], 
     session = open_session()
     return {
         "`run`": partial(session.run, None, feeds),
+        "`run`, pinned": partial(session.run, None, {name: pinned(x) for name, x in feeds.items()}),
         "IOBinding": repeatable_run(session, feeds),
         "CUDA graph": repeatable_run(open_session(enable_cuda_graph=1), feeds),
     }
@@ -72,7 +80,8 @@ def main() -> None:
         parser.error(problem)
     onnxruntime.set_default_logger_severity(3)
     print("Each pair is stock / ours, in µs.\n")
-    print("| Feature | Input | MB | `run` | IOBinding | CUDA graph |\n|---|---|--:|--:|--:|--:|")
+    print("| Feature | Input | MB | `run` | `run`, pinned | IOBinding | CUDA graph |")
+    print("|---|---|--:|--:|--:|--:|--:|")
     for case in CASES:
         print(measure(case, rounds), flush=True)
 

@@ -14,6 +14,8 @@ from ort_ops.cuda.regimes.work import (
 from ort_ops.cuda.schedule import LINE_BYTES, WARP, Schedule, Spread
 
 _BLOCK = 256
+# A softmax down a longer axis is split between blocks, which must merge every row's state.
+_LONG_AXIS = 1024
 # Of a thread's states, so that a block's fit the shared memory that every device has.
 _STATES_BYTES = 64
 
@@ -24,10 +26,12 @@ def schedule(work: Work) -> Schedule:
     vector = 1
     if side_by_side:
         # Wider vectors save little, and their states cost registers.
-        most = 8 if work.holds or work.state_bytes <= 4 else 4
+        is_cheap = work.length <= _LONG_AXIS if work.holds else work.state_bytes <= 4
+        most = 8 if is_cheap else 4
         most = min(most, work.width, floor_pow2(_STATES_BYTES // work.state_bytes))
         vector = gcd(most, problem.kept[-1])
-    return (_held(work, vector) if work.holds else None) or _streamed(work, vector)
+    chosen = (_held(work, vector) or _cached(work, vector)) if work.holds else None
+    return chosen or _streamed(work, vector)
 
 
 def _teams(work: Work, vector: int, wanted: int) -> int:
@@ -44,17 +48,26 @@ def _held(work: Work, vector: int) -> Schedule | None:
     most = work.most_items(vector, across=True)
     if work.is_small and length <= 256:
         most = min(most, 4)
-    elif vector > 1:
+    elif vector > 1 and (length <= _LONG_AXIS or work.itemsize > 2):
         most = min(most, 8 if length > 16 else 4)
     elif 16 < length <= 128:
         most = min(most, 8)
     threads = ceil_div(length, most)
     line = LINE_BYTES // (vector * work.itemsize)
     narrowest = max(1, min(8, line // 4) if work.is_small else min(16, line // 2))
-    teams = _teams(work, vector, max(floor_pow2(_BLOCK // threads), min(line, 32)))
+    teams = _teams(
+        work,
+        vector,
+        max(
+            floor_pow2(_BLOCK // threads),
+            min(line, 8 if vector > 1 and length > _LONG_AXIS else 32),
+        ),
+    )
     largest = _largest_block(work, vector, LARGE_BLOCK)
-    if threads * teams > largest >= threads * narrowest and teams > narrowest:
-        teams = floor_pow2(largest // threads) if work.is_small else _teams(work, vector, narrowest)
+    # A narrower strip is worth it if it saves a cluster, or a second read.
+    room = largest if threads * narrowest <= largest else largest * work.limits.cluster
+    if threads * teams > room >= threads * narrowest:
+        teams = floor_pow2(room // threads) if work.is_small else _teams(work, vector, narrowest)
     parts, spread = work.hold(threads * teams, largest, teams * vector)
     lanes = ceil_div(ceil_div(length, parts), most)
     if lanes * teams > largest or (vector == 1 and parts > 4):
@@ -65,6 +78,19 @@ def _held(work: Work, vector: int) -> Schedule | None:
         return None
     items = min(most, ceil_pow2(ceil_div(length, parts * lanes)))
     return _schedule(vector, items, lanes, teams, parts, spread)
+
+
+def _cached(work: Work, vector: int) -> Schedule | None:
+    """Clusters keep so few rows in flight that the cache still has them for the second pass."""
+    if vector > 1 or work.inner < 2 * WARP or work.itemsize == 8:
+        return None
+    lanes, items = _BLOCK // WARP, min(work.most_items(1, across=True), 32 // max(2, work.itemsize))
+    parts, spread = work.hold(work.length, 1, WARP)
+    turns = work.length / (lanes * items * parts)
+    is_busy = work.rows // WARP * parts >= 4 * work.limits.processors
+    if parts < 8 or not is_busy or not 1 < turns <= 16:
+        return None
+    return _schedule(1, items, lanes, WARP, parts, spread)
 
 
 def _streamed(work: Work, vector: int) -> Schedule:

@@ -49,13 +49,18 @@ def schedule(work: Work) -> Schedule:
         and (count <= 4 or not work.is_small)
     ):
         return Schedule("ROWS", vector, min(most, 4, ceil_pow2(count)), 1, 2 * _SMALL_BLOCK)
-    layout = _held(work, count, most, least, vector) if work.holds else None
+    layout = _held(work, count, most, least, vector) if work.holds else _dealt(work, count, most)
     items, lanes, parts, spread = layout or _streamed(work, count, most, least, vector)
     block = (
         2 * _SMALL_BLOCK if lanes <= WARP and items * vector * work.itemsize < 32 else _SMALL_BLOCK
     )
     teams = 1 if parts > 1 else max(1, block // lanes)
-    return Schedule("ROWS", vector, items, lanes, teams, parts, spread, peel)
+    # So many float64 exponentials spill at 64 registers. A cluster would rather keep its occupancy.
+    spills = work.traits.score_bytes == 8 and (not layout or (items == 8 and parts == 1))
+    most_threads = (
+        LARGE_BLOCK if spills and lanes <= LARGE_BLOCK // (1 + bool(layout)) else MAX_BLOCK
+    )
+    return Schedule("ROWS", vector, items, lanes, teams, parts, spread, peel, 0, most_threads)
 
 
 def _whole_warps(lanes: int) -> int:
@@ -65,10 +70,11 @@ def _whole_warps(lanes: int) -> int:
 def _held(work: Work, count: int, most: int, least: int, vector: int) -> _Layout | None:
     """The row stays in registers between its two passes, if they can hold it."""
     # Few items a thread keep more warps in flight; many let a small team hold a long row.
-    few = 64 if work.length % vector else 256  # Peeled ends take the registers that two would save.
+    is_peeled, is_float64 = work.length % vector != 0, work.traits.score_bytes == 8
+    few = 64 if is_peeled or is_float64 else 256  # Those take the registers that two would save.
     items = 2 if count <= few and vector == work.width else 4 if count <= 1280 else 8
-    if work.traits.score_bytes == 8 and not work.is_small:
-        items = 8 if count > 16 else 4  # Every merge between lanes costs a float64 exponential.
+    if is_float64 and is_peeled and not work.is_small:
+        items = 8 if count > 16 else 4  # Each lane spends two exponentials on the row's ends.
     elif count <= least or (work.is_small and vector == 8 and count <= WARP):
         items = 1
     elif work.is_small and count <= 2 * LARGE_BLOCK:
@@ -77,14 +83,12 @@ def _held(work: Work, count: int, most: int, least: int, vector: int) -> _Layout
         items = 4
     items = min(items, most, ceil_pow2(count))
     threads = ceil_div(count, items)
-    shuns_clusters = work.limits.cluster == 1 or (
-        work.traits.score_bytes == 8 and work.fills_device(work.rows)
-    )
+    shuns_clusters = work.limits.cluster == 1 or (is_float64 and work.fills_device(work.rows))
     alone = MAX_BLOCK if shuns_clusters else LARGE_BLOCK
     waves = work.rows * count // work.resident
-    if threads <= alone and (waves >= 4 or count <= 2048 or shuns_clusters):
+    if threads <= alone and (waves >= 4 or count <= 1024 or shuns_clusters):
         return items, _whole_warps(max(least, threads)), 1, "BLOCK"
-    items = min(most, 2 if waves < 2 else 4 if waves < 8 else 8)
+    items = min(most, 2 if waves < 2 else 4 if waves < 32 else 8)
     parts, spread = work.hold(
         ceil_div(count, items), LARGE_BLOCK if waves >= 10 else 2 * _SMALL_BLOCK
     )
@@ -97,13 +101,32 @@ def _held(work: Work, count: int, most: int, least: int, vector: int) -> _Layout
     return (items, lanes, parts, spread) if lanes <= max(block, 7 * MAX_BLOCK // 8) else None
 
 
+def _dealt(work: Work, count: int, most: int) -> _Layout | None:
+    """A few long rows to reduce: clusters of small blocks spread them evenly, in one launch."""
+    rows, processors = work.rows, work.limits.processors
+    # One or two large blocks for each row do better where they come to a block for each processor.
+    fits_exactly = any(0.8 * processors <= rows * parts <= processors for parts in (1, 2))
+    if count <= 2048 or rows >= 3 * processors or fits_exactly or not work.traits.rounds:
+        return None
+    waves = ceil_div(rows * count, work.resident)
+    items = min(most, 2 if waves == 1 else 4 if waves <= 16 or work.traits.score_bytes else 8)
+    threads = min(ceil_div(count, items), floor_pow2(3 * work.resident // rows))
+    parts, spread = work.hold(threads, _SMALL_BLOCK * (1 if rows > 32 else 2 if rows < 8 else 4))
+    lanes = min(LARGE_BLOCK, _whole_warps(max(WARP, ceil_div(threads, parts))))
+    is_brief = count <= items * lanes * parts * (3 if rows < 4 else 5)
+    return (items, lanes, parts, spread) if parts > 1 and is_brief else None
+
+
 def _streamed(work: Work, count: int, most: int, least: int, vector: int) -> _Layout:
     processors, is_narrow = work.limits.processors, work.is_narrow(vector)
     is_scattered = len(work.problem.reduced) > 1 and vector < work.width
-    if work.traits.score_bytes or (is_scattered and work.rows >= 3 * processors):
+    is_float64 = work.traits.score_bytes == 8
+    if work.traits.score_bytes in (2, 4) or (is_scattered and work.rows >= 3 * processors):
         most = min(most, 4)  # A softmax needs registers of its own, and so do scattered addresses.
     elif vector == 1 and is_narrow:
         most = work.most_items(vector)
+    elif work.state_bytes > 4 and vector >= 4:
+        most = min(most, 4)  # Indices take registers too.
     # As few items as let all the threads run at once.
     items = max(2, ceil_pow2(ceil_div(work.rows * count, work.resident)))
     if count <= 4 * WARP:
@@ -113,7 +136,7 @@ def _streamed(work: Work, count: int, most: int, least: int, vector: int) -> _La
     items = min(items, most, ceil_pow2(count))
     fills_once = work.fills_device(work.rows) and work.rows <= processors * (1 + is_narrow)
     block = MAX_BLOCK if fills_once else LARGE_BLOCK
-    if work.rows >= 3 * processors and not work.holds:
+    if (work.rows >= 3 * processors and not work.holds) or (is_float64 and not fills_once):
         block = LARGE_BLOCK // 2
     lanes = max(least, min(block, ceil_pow2(ceil_div(count, items))))
     parts, spread = work.split(work.rows, lanes, vector, ceil_div(count, items * lanes))
