@@ -109,7 +109,8 @@ class PatternCase(Case):
         model = onnx.parser.parse_model((_FOLDER / "patterns" / f"{self.name}.onnxtxt").read_text())
         for value in (*model.graph.input, *model.graph.output):
             for dim in value.type.tensor_type.shape.dim:
-                dim.dim_value = dict(self.resized).get(dim.dim_value, dim.dim_value)
+                if size := dict(self.resized).get(dim.dim_value):
+                    dim.dim_value = size
         return model
 
 

@@ -27,8 +27,7 @@ if provider.startswith("CUDA") and "{package}" == "onnxruntime":
 def seconds(*arguments: object) -> float:
     start = time.perf_counter()
     result = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
-    # `bench` answers 1 where there is no gain.
-    if result.returncode not in (0, "bench" in arguments):
+    if result.returncode and "No gain" not in result.stdout:  # `bench` answers that with 1.
         raise RuntimeError(result.stdout + result.stderr)
     return time.perf_counter() - start
 

@@ -10,8 +10,11 @@ from ort_ops.ops.problem import Problem
 from ort_ops.runtime.plan import Launch
 
 _FIRST_ARCHITECTURE_WITH_OVERLAP = 90
-_BELL_BYTES = 16
+# MAX_ROUNDS bells, in parts.cuh.
+_BELLS_BYTES = 16
 _PICKS_PER_THREAD = 2
+# A pick costs about as much as folding this many elements from the cache.
+_ELEMENTS_PER_PICK = 4
 
 
 def needs_wide_index(problem: Problem) -> bool:
@@ -44,14 +47,14 @@ def make_launches(
         )
     )  # fmt: skip
 
-    # Shared memory holds the block's workspace, then its mailboxes or its tiles.
+    # Shared memory holds the block's workspace, then its bells and mailboxes, or its tiles.
     across = mapping == "COLUMNS" or mapping == "SLABS"
     block_rows = teams * vector if mapping == "COLUMNS" else teams
     state = state_bytes(body, wide_index)
     slots = (vector + (mapping == "SLABS")) * lanes * teams if across and lanes > 1 else WARP
     shared_bytes = workspace_bytes = slots * state + -slots * state % VECTOR_BYTES
     if spread == "CLUSTER":
-        shared_bytes += _BELL_BYTES + traits.rounds * parts * block_rows * state
+        shared_bytes += _BELLS_BYTES + traits.rounds * parts * block_rows * state
     tile_offsets = [0] * len(operands)
     for operand, (_, source) in enumerate(operands if tile_rows else ()):
         if source == "STAGED":
@@ -73,7 +76,7 @@ def make_launches(
     height = parts
     if spread != "CLUSTER" and not (spread == "GRID" and body.stores_elements):
         # The last launch has no parts to walk, or one that every block walks for itself.
-        height = _picking_blocks(picks, schedule, blocks, limits) if picks else 1
+        height = _picking_blocks(problem, schedule, blocks, limits) if picks else 1
     last = Launch(
         function,
         (*addresses, scratch),
@@ -90,11 +93,14 @@ def make_launches(
     return [*earlier, last], traits.rounds * rows * parts * state
 
 
-def _picking_blocks(picks: int, schedule: Schedule, blocks: int, limits: Limits) -> int:
-    """How many blocks share a row's picks. Each folds the row again, so only idle ones join."""
-    threads = max(schedule.lanes * schedule.teams, 2 * WARP)
-    idle = limits.processors * limits.threads_per_processor // (blocks * threads)
-    return max(1, min(idle, picks // (_PICKS_PER_THREAD * schedule.lanes)))
+def _picking_blocks(problem: Problem, schedule: Schedule, blocks: int, limits: Limits) -> int:
+    """How many blocks share a row's picks. Only those join that would otherwise be idle."""
+    idle = limits.resident // (blocks * max(schedule.lanes * schedule.teams, WARP))
+    useful = problem.picks // (_PICKS_PER_THREAD * schedule.lanes)
+    if schedule.spread == "BLOCK" and problem.body.softmax is not None:
+        # Each folds the row again, which must not cost more than its share of the picks.
+        useful = min(useful, _ELEMENTS_PER_PICK * problem.picks // (problem.reduced[0] or 1))
+    return max(1, min(idle, useful))
 
 
 def _walk(schedule: Schedule, length: int) -> tuple[int, int, int]:

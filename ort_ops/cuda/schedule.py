@@ -25,6 +25,11 @@ class Limits(NamedTuple):
     shared_bytes: int
     """The most that a block may have."""
 
+    @property
+    def resident(self) -> int:
+        """Threads that run at once, at 64 registers each."""
+        return self.processors * min(self.threads_per_processor, 1024)
+
 
 class Schedule(NamedTuple):
     mapping: Mapping

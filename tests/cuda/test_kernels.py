@@ -7,10 +7,12 @@ import pytest
 
 from ort_ops.cuda import launches
 from ort_ops.cuda.schedule import Schedule
+from ort_ops.cuda.source import kernel_source
 from ort_ops.ops.dtypes import FLOATS
 from ort_ops.ops.elementwise import ELEMENTWISE
 from ort_ops.ops.program import INPUT_TYPES, Program, Step
-from tests.cuda.conftest import TOY_LIMITS
+from tests.cuda import emulator
+from tests.cuda.conftest import HOST, TOY_LIMITS
 from tests.cuda.regime_cases import REGIMES
 from tests.program_cases import UNUSUAL, Case, fused, many_picks, single
 
@@ -32,7 +34,7 @@ def special_rows(length, dtype):
     yield np.where(np.arange(length) % 2, 0.0, -0.0)
     for position in (0, length // 2, length - 1):
         here = np.arange(length) == position
-        yield from (np.where(here, value, ramp) for value in (np.nan, np.inf, -np.inf))
+        yield from (np.where(here, value, ramp) for value in (np.nan, -np.nan, np.inf, -np.inf))
         yield np.where(here, 1.0, -np.inf)
         yield np.where(here, 0.0, -18.0)
         yield np.where(here, 0.0, -104.0)
@@ -89,6 +91,31 @@ def test_integers_are_exact(machine, name):
     shape, schedule = REGIMES[name]
     op = rotating(["ReduceSum", "ArgMax"], name)
     dtype = rotating(sorted(INPUT_TYPES[op] - FLOATS), name, list(REGIMES).index(name) // 2)
+    check_extremes(machine, op, dtype, shape, schedule)
+
+
+@pytest.mark.parametrize("name", ["rows-block", "rows-cluster"])
+@pytest.mark.parametrize("dtype", ["int32", "uint32"])
+def test_whole_warps_rank_integers_of_either_sign(machine, name, dtype):
+    shape, schedule = REGIMES[name]
+    check_extremes(machine, "ArgMax", dtype, shape, schedule)
+    # One lane alone finds a value on the other side of the sign bit.
+    x = np.full(shape, np.iinfo(dtype).min + 1, dtype)
+    x[:, shape[1] // 2] = np.iinfo(dtype).max - 1
+    machine.check(single("ArgMax", dtype, shape, 1), schedule, inputs=[x])
+
+
+@pytest.mark.parametrize("op", ["Softmax", "LogSoftmax", "ArgMax"])
+def test_warps_without_a_maximum_instruction(op):
+    """As on sm_75."""
+
+    def compile_without(variant):
+        return emulator.compile_source("#undef HAS_WARP_MAX\n" + kernel_source(variant))
+
+    test_ordinary_and_special_rows(HOST._replace(compiled=compile_without), "rows-block", op)
+
+
+def check_extremes(machine, op, dtype, shape, schedule):
     limits, rng = np.iinfo(dtype), np.random.default_rng(0)
     extremes = np.array([limits.min, limits.min + 1, 0, 1, limits.max - 1, limits.max], dtype)
     for x in (rng.choice(extremes, shape), np.full(shape, limits.min, dtype)):

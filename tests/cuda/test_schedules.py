@@ -1,6 +1,7 @@
 """What must hold of the launches for any shape, on any device. Nothing here runs a kernel."""
 
 import random
+from itertools import product
 from math import prod
 
 import pytest
@@ -42,6 +43,9 @@ def many_cases():
     huge = [(1, 2**33), (2**33, 1), (2**32, 3), (1, 2**32, 2), (1, 3, 2**32), (2**17, 2**17, 1)]
     for shape in huge:
         yield from (single(op, "float16", shape, 1) for op in ("Softmax", "ArgMax", "ReduceSum"))
+    for rows, length in product((1, 7, 40, 150), (9000, 50257, 300000)):
+        yield single("ArgMax", "float16", (rows, length), 1)
+        yield single("Softmax", "float16", (rows, length // 20, 1001), 1)
     for inner in range(2, 300, 5):
         for shape in ((5, 700, inner), (150, 90, inner), (20, 3000, inner)):
             yield fused(shape, 1, "float16")["confidence"]
@@ -74,6 +78,9 @@ def test_launches_fit_the_device(limits):
         if schedule.mapping in ("ROWS", "TILES"):
             assert threads % WARP == 0 and (lanes % WARP == 0 or WARP % lanes == 0), context
             assert not schedule.peel or lanes >= schedule.vector, context
+        if schedule.spread == "CLUSTER":
+            assert schedule.parts > 1, context
+            assert schedule.mapping != "ROWS" or schedule.teams == 1, context
         if schedule.mapping == "SLABS":
             assert threads >= schedule.teams + schedule.vector, context
         # The bound on a float sum's error rests on this.
@@ -84,10 +91,15 @@ def test_launches_fit_the_device(limits):
         assert scratch <= max(1 << 20, input_bytes // 100), context
 
 
-@pytest.mark.parametrize("data", [(1, 5), (40, 1000), (1, 30, 3)])
+@pytest.mark.parametrize("data", [(1, 5), (40, 1000), (1, 8300), (1, 50257), (1, 30, 3)])
 def test_many_picks_from_few_rows_reach_every_processor(data):
-    (launch,) = plan(many_picks(data, 10**6), DEVICES["sm_90"])[3]
+    launch = plan(many_picks(data, 10**7), DEVICES["sm_90"])[3][-1]
     assert prod(launch.grid) >= DEVICES["sm_90"].processors
+
+
+def test_a_few_picks_do_not_fold_long_rows_twice():
+    (launch,) = plan(many_picks((128, 250000), 4096), DEVICES["sm_90"])[3]
+    assert launch.grid == (128, 1)
 
 
 @pytest.mark.parametrize("rows", [1, 12, 256, 3000, 100000])

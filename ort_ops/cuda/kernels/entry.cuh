@@ -19,7 +19,7 @@ struct Stage {
   template <bool Inward>
   DEVICE void copy(uint32 count) const {
     constexpr uint32 width = VECTOR_BYTES / sizeof(T);
-    uint32 thread = threadIdx.y * blockDim.x + threadIdx.x, threads = blockDim.x * blockDim.y;
+    uint32 thread = thread_in_block(), threads = threads_in_block();
     uint32 head = minimum(uint32(-reinterpret_cast<uint64>(global) % VECTOR_BYTES / sizeof(T)), count);
     uint32 tail = count - (count - head) % width;
 #pragma unroll 4

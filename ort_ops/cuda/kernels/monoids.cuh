@@ -41,6 +41,7 @@ struct Normalizer {
     T top = lanes.highest(max), scale = decay(max - top);
     if constexpr (Logarithmic) sum = lanes.first_to(max == top) ? sum : fma(sum, scale, scale);
     else sum *= scale;
+    // Lanes agree to the bit only because compiler.py forbids fusing that product into this sum.
     max = top, sum = lanes.total(sum);
   }
 

@@ -1,5 +1,6 @@
 // Parts: a row that several blocks share is cut into one part for each block along the grid's second
 // dimension. They merge by mail within a cluster, or through scratch memory and another launch.
+// (A gather may add blocks along that dimension that only share its picks.)
 
 // A launch that reads the input a second time goes through it backwards, to start with what the
 // cache still holds.
@@ -37,7 +38,7 @@ DEVICE Bell* bells(const Arguments& arguments) {
   return reinterpret_cast<Bell*>(shared_memory() + uint32(arguments.workspace_bytes));
 }
 
-DEVICE bool is_first_thread() { return threadIdx.x == 0 && threadIdx.y == 0; }
+DEVICE bool is_first_thread() { return thread_in_block() == 0; }
 
 DEVICE void open_mailboxes(const Arguments& arguments) {
   if (is_first_thread()) {
@@ -56,7 +57,7 @@ DEVICE bool merge_in_cluster(const Arguments& arguments, States<State>& states) 
   Bell* bell = bells(arguments) + Round;
   char* mailboxes = reinterpret_cast<char*>(bells(arguments) + MAX_ROUNDS);
   State* slots = reinterpret_cast<State*>(mailboxes + Round * count * STATE_BYTES);
-  // A block's shared memory exists only once that block has started.
+  // A block's shared memory and its bells exist only once that block has started.
   if (Round == 0) cluster_await_start();
   for (uint32 reader = Team::lane(); reader < readers; reader += Team::lanes()) {
 #pragma unroll

@@ -16,8 +16,8 @@ DEVICE constexpr int slot_of(int width, int e) {
 }
 
 // The threads that take turns at a run of items.
-DEVICE uint32 walker() { return MAPPING == SLABS ? threadIdx.y * blockDim.x + threadIdx.x : Team::lane(); }
-DEVICE uint32 walkers() { return MAPPING == SLABS ? blockDim.x * blockDim.y : Team::lanes(); }
+DEVICE uint32 walker() { return MAPPING == SLABS ? thread_in_block() : Team::lane(); }
+DEVICE uint32 walkers() { return MAPPING == SLABS ? threads_in_block() : Team::lanes(); }
 
 DEVICE const Divisor& inner_size(const Arguments& arguments) { return arguments.sizes[KEPT_RANK - 1]; }
 

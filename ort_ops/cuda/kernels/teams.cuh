@@ -72,13 +72,13 @@ struct AcrossRows {
   // block shares that work.
   template <class State>
   static DEVICE void merge_slots(States<State>& states, State* slots, uint32 count) {
-    uint32 width = rows_in_block(), threads = blockDim.x * blockDim.y;
+    uint32 width = rows_in_block(), threads = threads_in_block();
     for (uint32 left = count; left > 1;) {
       uint32 end = left * width;
       left = (left + 3) / 4;
       uint32 step = left * width;
 #pragma unroll 1
-      for (uint32 at = threadIdx.y * blockDim.x + threadIdx.x; at < step; at += threads) {
+      for (uint32 at = thread_in_block(); at < step; at += threads) {
         State state = slots[at];
 #pragma unroll
         for (int n = 1; n < 4; n++) {

@@ -2,6 +2,9 @@
 
 constexpr int WARP = 32;
 
+DEVICE uint32 thread_in_block() { return threadIdx.y * blockDim.x + threadIdx.x; }
+DEVICE uint32 threads_in_block() { return blockDim.x * blockDim.y; }
+
 // Neighbouring lanes that share a row. Each of them gets every result, with the same bits.
 struct Lanes {
   uint32 count;  // A power of two; more than a warp counts as a warp.
@@ -43,7 +46,7 @@ struct Lanes {
 
   // True in the first of the lanes that claim it.
   DEVICE bool first_to(bool claim) const {
-    uint32 place = (threadIdx.y * blockDim.x + threadIdx.x) % WARP, earlier = (1u << mine) - 1;
+    uint32 place = thread_in_block() % WARP, earlier = (1u << mine) - 1;
     uint32 claims = warp_votes(claim);
     return claim && !(claims >> (place - mine) & earlier);
   }

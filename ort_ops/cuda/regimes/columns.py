@@ -16,6 +16,7 @@ from ort_ops.cuda.schedule import LINE_BYTES, WARP, Schedule, Spread
 _BLOCK = 256
 # A softmax down a longer axis is split between blocks, which must merge every row's state.
 _LONG_AXIS = 1024
+_LONGEST_CACHED_AXIS = 8192
 # Of a thread's states, so that a block's fit the shared memory that every device has.
 _STATES_BYTES = 64
 
@@ -86,9 +87,9 @@ def _cached(work: Work, vector: int) -> Schedule | None:
         return None
     lanes, items = _BLOCK // WARP, min(work.most_items(1, across=True), 32 // max(2, work.itemsize))
     parts, spread = work.hold(work.length, 1, WARP)
-    turns = work.length / (lanes * items * parts)
+    is_long = lanes * items * parts < work.length <= _LONGEST_CACHED_AXIS
     is_busy = work.rows // WARP * parts >= 4 * work.limits.processors
-    if parts < 8 or not is_busy or not 1 < turns <= 16:
+    if parts < 8 or not is_busy or not is_long:
         return None
     return _schedule(1, items, lanes, WARP, parts, spread)
 

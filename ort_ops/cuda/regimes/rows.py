@@ -55,11 +55,9 @@ def schedule(work: Work) -> Schedule:
         2 * _SMALL_BLOCK if lanes <= WARP and items * vector * work.itemsize < 32 else _SMALL_BLOCK
     )
     teams = 1 if parts > 1 else max(1, block // lanes)
-    # So many float64 exponentials spill at 64 registers. A cluster would rather keep its occupancy.
-    spills = work.traits.score_bytes == 8 and (not layout or (items == 8 and parts == 1))
-    most_threads = (
-        LARGE_BLOCK if spills and lanes <= LARGE_BLOCK // (1 + bool(layout)) else MAX_BLOCK
-    )
+    # So many float64 exponentials spill at 64 registers. Small blocks can afford more.
+    spills = work.traits.score_bytes == 8 and items == 8 and (layout is None or parts == 1)
+    most_threads = LARGE_BLOCK if spills and lanes <= LARGE_BLOCK // 2 else MAX_BLOCK
     return Schedule("ROWS", vector, items, lanes, teams, parts, spread, peel, 0, most_threads)
 
 
@@ -88,7 +86,7 @@ def _held(work: Work, count: int, most: int, least: int, vector: int) -> _Layout
     waves = work.rows * count // work.resident
     if threads <= alone and (waves >= 4 or count <= 1024 or shuns_clusters):
         return items, _whole_warps(max(least, threads)), 1, "BLOCK"
-    items = min(most, 2 if waves < 2 else 4 if waves < 32 else 8)
+    items = min(most, 2 if waves < 3 else 4 if waves < (4 if is_peeled else 32) else 8)
     parts, spread = work.hold(
         ceil_div(count, items), LARGE_BLOCK if waves >= 10 else 2 * _SMALL_BLOCK
     )
@@ -106,22 +104,24 @@ def _dealt(work: Work, count: int, most: int) -> _Layout | None:
     rows, processors = work.rows, work.limits.processors
     # One or two large blocks for each row do better where they come to a block for each processor.
     fits_exactly = any(0.8 * processors <= rows * parts <= processors for parts in (1, 2))
-    if count <= 2048 or rows >= 3 * processors or fits_exactly or not work.traits.rounds:
+    if count <= 2048 or rows >= 1.5 * processors or fits_exactly or not work.traits.rounds:
         return None
     waves = ceil_div(rows * count, work.resident)
-    items = min(most, 2 if waves == 1 else 4 if waves <= 16 or work.traits.score_bytes else 8)
-    threads = min(ceil_div(count, items), floor_pow2(3 * work.resident // rows))
-    parts, spread = work.hold(threads, _SMALL_BLOCK * (1 if rows > 32 else 2 if rows < 8 else 4))
+    items = min(most, 2 if waves <= 2 else 4 if waves <= 8 or work.traits.score_bytes else 8)
+    threads = min(ceil_div(count, items), floor_pow2(3 * work.resident // (2 * rows)))
+    parts, spread = work.hold(threads, _SMALL_BLOCK * (1 if rows > 8 else 2))
     lanes = min(LARGE_BLOCK, _whole_warps(max(WARP, ceil_div(threads, parts))))
-    is_brief = count <= items * lanes * parts * (3 if rows < 4 else 5)
+    is_brief = count <= 3 * items * lanes * parts
     return (items, lanes, parts, spread) if parts > 1 and is_brief else None
 
 
 def _streamed(work: Work, count: int, most: int, least: int, vector: int) -> _Layout:
     processors, is_narrow = work.limits.processors, work.is_narrow(vector)
     is_scattered = len(work.problem.reduced) > 1 and vector < work.width
-    is_float64 = work.traits.score_bytes == 8
-    if work.traits.score_bytes in (2, 4) or (is_scattered and work.rows >= 3 * processors):
+    fills_once = work.fills_device(work.rows) and work.rows <= processors * (1 + is_narrow)
+    # A float64 softmax does best in small blocks, whose threads may have more registers.
+    is_roomy = work.traits.score_bytes == 8 and not fills_once
+    if (work.traits.score_bytes and not is_roomy) or (is_scattered and work.rows >= 3 * processors):
         most = min(most, 4)  # A softmax needs registers of its own, and so do scattered addresses.
     elif vector == 1 and is_narrow:
         most = work.most_items(vector)
@@ -134,9 +134,8 @@ def _streamed(work: Work, count: int, most: int, least: int, vector: int) -> _La
     elif count > 2 * LARGE_BLOCK and work.is_small:
         items = max(items, 4)
     items = min(items, most, ceil_pow2(count))
-    fills_once = work.fills_device(work.rows) and work.rows <= processors * (1 + is_narrow)
     block = MAX_BLOCK if fills_once else LARGE_BLOCK
-    if (work.rows >= 3 * processors and not work.holds) or (is_float64 and not fills_once):
+    if (work.rows >= 3 * processors and not work.holds) or is_roomy:
         block = LARGE_BLOCK // 2
     lanes = max(least, min(block, ceil_pow2(ceil_div(count, items))))
     parts, spread = work.split(work.rows, lanes, vector, ceil_div(count, items * lanes))

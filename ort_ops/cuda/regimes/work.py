@@ -47,8 +47,7 @@ class Work:
         self.all_dense = len(sizes) == len(traits.per_element)
         self.itemsize = max(sizes or traits.itemsizes)
         self.width = VECTOR_BYTES // self.itemsize if aligned else 1
-        self.resident = limits.processors * min(limits.threads_per_processor, MAX_BLOCK)
-        """Threads that run at once, at 64 registers each."""
+        self.resident = limits.resident
         self.is_small = self.rows * self.length * max(self.itemsize, 4) <= 40 * self.resident
         """Over in a few microseconds, so that a thread's chain of steps matters, not bandwidth."""
         self.wide_index = needs_wide_index(problem)
@@ -132,5 +131,7 @@ class Work:
 
     def _cluster_limit(self, block_rows: int) -> int:
         """Each block has a mailbox for each of its rows, from every block, in every round."""
+        if self.problem.picks > self.length:  # They need more blocks than a cluster has.
+            return 1
         mailbox_bytes = max(1, self.traits.rounds) * block_rows * self.state_bytes
         return floor_pow2(min(self.limits.cluster, WORKSPACE_BYTES // mailbox_bytes))
