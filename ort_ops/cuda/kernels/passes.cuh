@@ -55,27 +55,48 @@ DEVICE void write_outputs(Chunk& chunk, const Softmaxes& softmaxes) {
 
 #elif defined(WRITES_PICKS)
 
+// A pick is two loads, one after the other. A thread takes this many at once, so that they overlap.
+constexpr int PICKS_AT_ONCE = 4;
+
+struct Pick {
+  Item<1> result, source;
+  bool is_found;
+};
+
 DEVICE void write_outputs(Chunk& chunk, const Softmaxes& softmaxes) {
   const Row& row = chunk.row;
   if (!row.active) return;
   int64 length = row.arguments.length;
   // Every block along the grid's second dimension has the row's statistics, so they share the picks.
-  Index first = blockIdx.y * Team::lanes() + Team::lane(), step = gridDim.y * Team::lanes();
-  for (Index n = first; n < row.arguments.picks; n += step) {
-    Item<1> item, source;
-    row.load<ResultReads>({n}, item);
-    int64 position = pick_position(item, 0);
-    if (position < 0) position += length;
-    // An error would need a sync, so an index out of range gives NaN.
-    Picked picked = not_a_number<Picked>();
-    if (position >= 0 && position < length) {
-      row.load<ScoreReads>({Index(position)}, source);
-      row.load<ElementReads>({Index(position)}, source);
-      source.scores.set(0, score(source, 0));
-      picked = pick(source, 0, element_of(source, 0, softmaxes));
-    }
-    finish(item, 0, picked);
-    row.store({n}, item);
+  Index step = gridDim.y * Team::lanes(), end = row.arguments.picks;
+#pragma unroll 1
+  for (Index first = blockIdx.y * Team::lanes() + Team::lane(); first < end; first += PICKS_AT_ONCE * step) {
+    Pick picks[PICKS_AT_ONCE];
+    auto each_pick = [&](auto visit) {
+#pragma unroll
+      for (int n = 0; n < PICKS_AT_ONCE; n++) {
+        if (first + n * step < end) visit(picks[n], Position{first + n * step});
+      }
+    };
+    each_pick([&](Pick& one, Position at) { row.load<ResultReads>(at, one.result); });
+    each_pick([&](Pick& one, Position) {
+      int64 position = pick_position(one.result, 0);
+      if (position < 0) position += length;
+      one.is_found = position >= 0 && position < length;
+      if (!one.is_found) return;
+      row.load<ScoreReads>({Index(position)}, one.source);
+      row.load<ElementReads>({Index(position)}, one.source);
+    });
+    each_pick([&](Pick& one, Position at) {
+      // An error would need a sync, so an index out of range gives NaN.
+      Picked picked = not_a_number<Picked>();
+      if (one.is_found) {
+        one.source.scores.set(0, score(one.source, 0));
+        picked = pick(one.source, 0, element_of(one.source, 0, softmaxes));
+      }
+      finish(one.result, 0, picked);
+      row.store(at, one.result);
+    });
   }
 }
 

@@ -123,6 +123,8 @@ def _streamed(work: Work, vector: int) -> Schedule:
     if not work.fills_device(blocks) and chunks * teams > 2 * largest:
         largest = min(largest, LARGE_BLOCK)
     else:
+        if 1 < blocks / work.limits.processors <= 1.5:
+            largest = min(largest, LARGE_BLOCK)  # Or a few blocks would make a wave of their own.
         blocks = max(blocks, work.limits.processors)  # Splitting would not pay.
     # However many rows there are, a block is not tiny and a thread's walk is not endless.
     least = max(1, min(chunks, _BLOCK // 2 // teams), chunks // 32)

@@ -74,8 +74,10 @@ def _held(work: Work, vector: int) -> Schedule | None:
     threads = ceil_div(count, items)
     largest = min(MAX_BLOCK, _threads_in(work.limits.shared_bytes, work, vector))
     alone = largest - inner if work.fills_device(slabs) else LARGE_BLOCK
-    parts, spread = work.hold(threads, threads if threads <= alone else LARGE_BLOCK // 2, inner)
-    lanes = max(_least_lanes(inner, vector), ceil_div(threads, parts * inner))
+    least = _least_lanes(inner, vector)
+    block = LARGE_BLOCK if least * inner > LARGE_BLOCK // 2 else LARGE_BLOCK // 2
+    parts, spread = work.hold(threads, threads if threads <= alone else block, inner)
+    lanes = max(least, ceil_div(threads, parts * inner))
     if lanes * inner > (largest if parts == 1 else LARGE_BLOCK):
         return None
     return _schedule(vector, items, lanes, inner, parts, spread)

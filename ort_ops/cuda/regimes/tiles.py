@@ -14,11 +14,15 @@ def suits(work: Work) -> bool:
         return False
     stores = work.problem.body.stores_elements
     if inner > 1:
-        if length * inner * work.dense_bytes > _LARGEST_SLAB_BYTES or (length <= 8 and not stores):
+        # Down so short an axis, the cache joins neighbouring threads' accesses just as well.
+        is_short = length <= (8 if not stores else 6 if itemsize == 2 else 0)
+        if length * inner * work.dense_bytes > _LARGEST_SLAB_BYTES or is_short:
             return False
         if inner % min(work.width, 4) == 0 and work.width > 1:
             return inner * itemsize < 32
-        return inner * itemsize < (128 if not stores else 256 if length <= 16 else 512)
+        return inner * itemsize < (
+            128 if not stores else 256 if length <= 16 or itemsize < 4 else 512
+        )
     row_bytes = length * itemsize
     if length % work.width == 0 and work.width > 1:
         return False
