@@ -16,6 +16,7 @@ from tests.graph.support import (
     assert_runs_like_stock,
     checked_rewrite,
     kernels,
+    options_with_our_library,
     parse,
     random_feeds,
     run_ours,
@@ -239,10 +240,9 @@ def test_a_chain_stops_at_the_limit_on_inputs():
 
 
 def optimized_ops(model, path):
-    options = ort.SessionOptions()
+    options = options_with_our_library()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     options.optimized_model_filepath = str(path)
-    options.register_custom_ops_library(ort_ops.get_library_path())
     ort.InferenceSession(model.SerializeToString(), options, providers=[CPU])
     return Counter(node.op_type for node in load_model(path).graph.node)
 

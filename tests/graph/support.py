@@ -61,6 +61,13 @@ def our_kernels_run(times=None):
     assert runs > 0 if times is None else runs == times
 
 
+def options_with_our_library():
+    """For a stock session that runs a model as it was saved, with no rewriting."""
+    options = ort.SessionOptions()
+    options.register_custom_ops_library(ort_ops.get_library_path())
+    return options
+
+
 def run_stock(model, feeds):
     return run(ort.InferenceSession(model.SerializeToString(), providers=[CPU]), feeds)
 

@@ -12,6 +12,7 @@ from tests.graph.support import (
     assert_runs_like_stock,
     assert_same_outputs,
     kernels,
+    options_with_our_library,
     parse,
     random_feeds,
     run_stock,
@@ -127,8 +128,7 @@ def scan_of(data, body):
 
 
 def run_with_our_library(rewritten, feeds):
-    options = onnxruntime.SessionOptions()
-    options.register_custom_ops_library(ort_ops.get_library_path())
+    options = options_with_our_library()
     return run(onnxruntime.InferenceSession(rewritten.SerializeToString(), options, [CPU]), feeds)
 
 

@@ -14,6 +14,7 @@ from tests.graph.support import (
     assert_same_outputs,
     checked_rewrite,
     kernels,
+    options_with_our_library,
     parse,
     random_feeds,
     report_of,
@@ -283,8 +284,7 @@ def test_the_report_prints_names_as_text():
 
 def test_no_constant_is_left_for_ort_to_warn_of(capfd):
     rewritten = ort_ops.rewrite(parse(SCALED, two=np.float32(2)))
-    options = ort.SessionOptions()
-    options.register_custom_ops_library(ort_ops.get_library_path())
+    options = options_with_our_library()
     ort.InferenceSession(rewritten.SerializeToString(), options, providers=[CPU])
     assert "Removing initializer" not in capfd.readouterr().err
 

@@ -8,7 +8,6 @@ import onnx
 import onnxruntime
 import pytest
 
-import ort_ops
 from ort_ops.cuda.launches import make_launches
 from ort_ops.cuda.regimes import choose_schedule
 from ort_ops.cuda.source import kernel_source
@@ -20,7 +19,7 @@ from ort_ops.runtime.builtin import load_backend
 from tests import program_cases
 from tests.cpu import replay
 from tests.cuda.conftest import HOST, TOY_LIMITS
-from tests.graph.support import parse
+from tests.graph.support import options_with_our_library, parse
 from tests.program_cases import Case, fused
 
 GOOD = {
@@ -40,8 +39,7 @@ def run_node(provider, op, inputs=("x",), output="float", shape=(2, 3), **attrib
     )
     node = onnx.helper.make_node(op, inputs, ["y"], "edited", domain="ai.ort_ops", **attributes)
     model.graph.node[0].CopyFrom(node)
-    options = onnxruntime.SessionOptions()
-    options.register_custom_ops_library(ort_ops.get_library_path())
+    options = options_with_our_library()
     session = onnxruntime.InferenceSession(
         model.SerializeToString(), options, [provider], enable_fallback=0
     )
@@ -92,8 +90,7 @@ def test_a_value_that_is_both_data_and_axes_is_refused_or_read_rightly(provider)
         "(int64[1] x) => (int64[1] y) { y = ai.ort_ops.ReduceSum(x, x) }",
         imports=', "ai.ort_ops": 1',
     )
-    options = onnxruntime.SessionOptions()
-    options.register_custom_ops_library(ort_ops.get_library_path())
+    options = options_with_our_library()
     try:
         session = onnxruntime.InferenceSession(
             model.SerializeToString(), options, [provider], enable_fallback=0
